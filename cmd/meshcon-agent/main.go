@@ -2,74 +2,8 @@
 package main
 
 import (
-	"errors"
-	"slices"
-	"strings"
-
-	"github.com/spf13/cobra"
-
+	"github.com/meshcon/meshcon/cmd/internal/agentcmd"
 	"github.com/meshcon/meshcon/cmd/internal/cli"
 )
 
-func main() { cli.Main(rootCommand()) }
-
-func rootCommand() *cobra.Command {
-	var o options
-	cmd := &cobra.Command{
-		Use:   "meshcon-agent [flags] [-- COMMAND ARG...]",
-		Short: "Make this machine a member of a Kubernetes cluster",
-		Long: `Connect to a meshcon gateway as a RemoteWorkload. Pods can then call the ports
-given with --port, and this machine can call the Services in spec.egress.
-
-With a COMMAND, start it once calls can go out, with its proxy variables set.
-Signals are passed on, and its exit status is returned.
-
-Every flag --a-b can also be set as MESHCON_A_B, with commas between the items of a list.`,
-		Example: `  export MESHCON_GATEWAY=gateway.example.com:15441 MESHCON_CA_PIN=sha256:...
-  export MESHCON_WORKLOAD=shop/hello MESHCON_TOKEN_FILE=token
-
-  # Serve the declared port "http" from localhost:8080
-  meshcon-agent --port http=8080
-
-  # Reach the Service db in shop at localhost:5432
-  meshcon-agent --forward 5432:db.shop:5432
-
-  # Run one command with the cluster's names
-  meshcon-agent -- curl http://api.shop/`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			switch dash := cmd.ArgsLenAtDash(); {
-			case len(args) > 0 && dash != 0 && len(o.GatewayHeaders) > 0:
-				// It may be the secret half of a header that was not quoted.
-				return cli.Usagef(`unexpected argument: quote each --gateway-header "NAME: VALUE", and a command to run goes after --`)
-			case len(args) > 0 && dash != 0:
-				return cli.Usagef("unexpected argument %q: a command to run goes after --", args[0])
-			case len(args) == 0 && dash == 0:
-				return cli.Usagef("no command follows --")
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if o.serving, o.wrapping = true, len(args) > 0; o.wrapping {
-				return o.wrap(cmd, args)
-			}
-			a, err := o.newAgent(cmd)
-			if err != nil {
-				return err
-			}
-			return a.Run(cmd.Context())
-		},
-	}
-	// The flags of a command whose -- was forgotten are not ours.
-	cmd.Flags().SetInterspersed(false)
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
-		if slices.ContainsFunc(o.GatewayHeaders, func(h string) bool { return strings.HasSuffix(h, ":") }) {
-			return errors.New(`a --gateway-header has no value: quote it, as "NAME: VALUE"`) // err would show the value
-		}
-		return err
-	})
-	o.addConnectionFlags(cmd.PersistentFlags())
-	o.addServingFlags(cmd.Flags())
-	o.addIngressFlags(cmd.Flags())
-	cmd.AddCommand(dialCommand(&o))
-	return cmd
-}
+func main() { cli.Main(agentcmd.Root()) }

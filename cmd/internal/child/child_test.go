@@ -56,7 +56,7 @@ func TestSignalsArePassedOnAndTheStatusIsReturned(t *testing.T) {
 		{"trap 'exit 15' TERM; kill -TERM $PPID" + await, 15, true},
 	} {
 		terminated := false
-		status, err := Run([]string{"sh", "-c", c.script}, append(os.Environ(), "WANT=3"), func() { terminated = true })
+		status, err := Run([]string{"sh", "-c", c.script}, append(os.Environ(), "WANT=3"), Hooks{Terminating: func() { terminated = true }})
 		if status != c.status || terminated != c.terminated || err != nil {
 			t.Errorf("%s: status %d, terminated %v, %v", c.script, status, terminated, err)
 		}

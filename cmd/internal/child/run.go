@@ -22,9 +22,16 @@ func Find(name string) error {
 	return nil
 }
 
-// Run runs argv on this process's standard streams, and returns its exit status as
-// a shell would. It passes signals on, and calls terminating before a SIGTERM.
-func Run(argv, env []string, terminating func()) (int, error) {
+// Hooks let the caller take part in a command's life. Either may be nil.
+type Hooks struct {
+	// Start takes the place of the command's own Start. It may add to its attributes, or run it through another program.
+	Start func(*exec.Cmd) error
+	// Terminating is called before a SIGTERM is passed on.
+	Terminating func()
+}
+
+// Run runs argv on this process's standard streams, passes signals on, and returns its exit status as a shell would.
+func Run(argv, env []string, hooks Hooks) (int, error) {
 	signals := make(chan os.Signal, len(passedOn))
 	for _, sig := range passedOn {
 		// One that is ignored, as under nohup, must stay so for the command.
@@ -36,7 +43,10 @@ func Run(argv, env []string, terminating func()) (int, error) {
 
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, os.Stdin, os.Stdout, os.Stderr
-	if err := cmd.Start(); err != nil {
+	if hooks.Start == nil {
+		hooks.Start = (*exec.Cmd).Start
+	}
+	if err := hooks.Start(cmd); err != nil {
 		return 0, fmt.Errorf("starting the command: %w", err)
 	}
 	done := make(chan error, 1)
@@ -46,8 +56,8 @@ func Run(argv, env []string, terminating func()) (int, error) {
 		case err := <-done:
 			return exitStatus(err)
 		case sig := <-signals:
-			if sig == syscall.SIGTERM {
-				terminating()
+			if sig == syscall.SIGTERM && hooks.Terminating != nil {
+				hooks.Terminating()
 			}
 			if !fromKeyboard(sig) {
 				_ = cmd.Process.Signal(sig) // fails only if it has just ended

@@ -1,4 +1,4 @@
-package main
+package agentcmd
 
 import (
 	"context"
@@ -96,7 +96,9 @@ func (o *options) config() (cfg agent.Config, err error) {
 		}
 		cfg.Forwards = append(cfg.Forwards, forward)
 	}
-	cfg.Token, err = o.tokenSource()
+	if cfg.Token == nil {
+		cfg.Token, err = o.tokenSource()
+	}
 	return cfg, err
 }
 

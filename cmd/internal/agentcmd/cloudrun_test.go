@@ -1,4 +1,4 @@
-package main
+package agentcmd
 
 import (
 	"fmt"
@@ -78,7 +78,7 @@ func TestPlatformMistakesNameTheFix(t *testing.T) {
 
 func TestTheSamplesGiveTheAgentValidFlags(t *testing.T) {
 	for _, sample := range []string{"sidecar/service.yaml", "sidecar/service-tunnel.yaml", "job/job.yaml"} {
-		text, err := os.ReadFile("../../samples/cloud-run-" + sample)
+		text, err := os.ReadFile("../../../samples/cloud-run-" + sample)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,4 +1,4 @@
-package main
+package agentcmd
 
 import (
 	"cmp"
@@ -24,7 +24,7 @@ func (o *options) wrap(cmd *cobra.Command, argv []string) error {
 	return o.whileConnected(cmd.Context(), a, func() error {
 		cli.StopWithin(cmd, math.MaxInt64) // signals are the command's to answer
 		env := o.withAppPort(child.ProxyEnv(os.Environ(), a.ProxyAddr().String()))
-		status, err := child.Run(argv, env, a.Withdraw)
+		status, err := child.Run(argv, env, child.Hooks{Terminating: a.Withdraw})
 		return cmp.Or(err, cli.Exit(status))
 	})
 }

@@ -1,4 +1,4 @@
-package main
+package agentcmd
 
 import (
 	"context"
@@ -57,7 +57,7 @@ func TestMistakesGetOneMessageAndTheRightStatus(t *testing.T) {
 		{connection + "dial db:80", 1, "gave up after 200ms: no tunnel to the gateway at 127.0.0.1:1"},
 	} {
 		var stdout, stderr strings.Builder
-		root := rootCommand()
+		root := Root()
 		root.SetOut(&stdout)
 		root.SetErr(&stderr)
 		root.SetArgs(append([]string{}, strings.Fields(c.args)...))
