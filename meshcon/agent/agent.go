@@ -128,7 +128,7 @@ func (a *Agent) gateways() ([]pool.Gateway, error) {
 	}
 	var gateways []pool.Gateway
 	for _, address := range a.parsed.addresses {
-		gateways = append(gateways, transport.Gateway{Address: address, Header: a.parsed.header, Network: a.network, Trust: trust})
+		gateways = append(gateways, transport.Gateway{Address: address, Header: a.parsed.header, Network: a.network, Trust: trust, Dial: a.cfg.DialGateway})
 	}
 	return gateways, nil
 }

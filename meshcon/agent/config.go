@@ -28,6 +28,9 @@ type Config struct {
 	// Gateways are HOST:PORT or wss://HOST[:PORT]/PATH (--gateway). They are
 	// reached through HTTPS_PROXY, unless NO_PROXY exempts them.
 	Gateways []string
+	// DialGateway, if set, makes each connection to a replica's tunnel port, as through a
+	// port-forward. Gateways then only names them in the log. The tunnel's TLS runs inside.
+	DialGateway func(context.Context) (net.Conn, error)
 	// GatewayHeaders are added to each WebSocket request, for an ingress with a
 	// login (--gateway-header). Each is "NAME: VALUE", and none is ever logged.
 	GatewayHeaders []string

@@ -1,6 +1,7 @@
 package idtoken
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net/netip"
 	"net/url"
 
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 	"github.com/meshcon/meshcon/meshcon/internal/userfile"
 )
 
@@ -40,15 +42,21 @@ func NewClient(caFile string) (*http.Client, error) {
 		return nil, fmt.Errorf("--oidc-ca-file: %w", err)
 	}
 	return &http.Client{Transport: strict{&http.Transport{
-		Proxy:           http.ProxyFromEnvironment,
-		TLSClientConfig: &tls.Config{RootCAs: roots},
-		// A dial outlives the request that began it, so it needs bounds of its own.
-		DialContext:            (&net.Dialer{Timeout: fetchTimeout}).DialContext,
+		Proxy:                  http.ProxyFromEnvironment,
+		TLSClientConfig:        &tls.Config{RootCAs: roots},
+		DialContext:            dial,
 		TLSHandshakeTimeout:    fetchTimeout,
 		MaxResponseHeaderBytes: maxHeader,
 		// Fetches are minutes apart, and a kept connection would not outlive a freeze.
 		DisableKeepAlives: true,
 	}}}, nil
+}
+
+// dial outlives the request that began it, so it needs a bound of its own.
+func dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	return direct.Dial(ctx, network, addr)
 }
 
 // strict takes only a 200 of bounded size. So no redirect leads away from the

@@ -87,6 +87,9 @@ type Error struct {
 	Reason Reason `json:"reason"`
 	// Message names the object, the cause and the fix.
 	Message string `json:"message"`
+	// ExternalName is set if the call names a Service that stands for this host outside the cluster.
+	// The gateway dials no such host, but the agent may.
+	ExternalName string `json:"-"`
 	// Private, if set, says more than the peer may know. It is never sent.
 	Private string `json:"-"`
 }

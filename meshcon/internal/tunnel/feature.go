@@ -10,8 +10,14 @@ import (
 // know, so without asking first, an old replica would take a UDP call for a TCP one.
 type Feature string
 
-// FeatureUDP is the ability to carry a [Target] or a [Port] whose protocol is [UDP].
-const FeatureUDP Feature = "UDP"
+const (
+	// FeatureUDP is the ability to carry a [Target] or a [Port] whose protocol is [UDP].
+	FeatureUDP Feature = "UDP"
+	// FeatureAddress is the ability to carry a [Target] that is an address.
+	FeatureAddress Feature = "calls by address"
+	// FeatureLookup is the ability to answer a [LookupRequest].
+	FeatureLookup Feature = "lookups"
+)
 
 // Features are what one end of a tunnel can do. Each end lists its own, in [Hello] or [Welcome].
 type Features []Feature

@@ -14,6 +14,8 @@ const (
 	headerProtocol = "meshcon-protocol"
 	headerReason   = "meshcon-reason"
 	headerMessage  = "meshcon-message"
+	headerExternal = "meshcon-external-name"
+	headerName     = "meshcon-name"
 )
 
 // Inbound is a connection that the gateway hands to an agent.
@@ -60,12 +62,13 @@ func TargetIn(req Request) (Target, *refusal.Error) {
 
 // RefusalHeader is a refusal as the answer to a stream carries it.
 func RefusalHeader(r *refusal.Error) Header {
-	return Header{{Name: headerReason, Value: string(r.Reason)}, {Name: headerMessage, Value: strings.TrimSpace(r.Error())}}
+	h := Header{{Name: headerReason, Value: string(r.Reason)}, {Name: headerMessage, Value: strings.TrimSpace(r.Error())}}
+	return with(h, headerExternal, r.ExternalName)
 }
 
 // RefusalIn is the inverse of [RefusalHeader]. The message is empty if the answer gave none.
 func RefusalIn(h Header) *refusal.Error {
-	return &refusal.Error{Reason: refusal.Reason(h.Get(headerReason)).Known(), Message: h.Get(headerMessage)}
+	return &refusal.Error{Reason: refusal.Reason(h.Get(headerReason)).Known(), Message: h.Get(headerMessage), ExternalName: h.Get(headerExternal)}
 }
 
 // with adds a field, unless its value is empty.

@@ -49,9 +49,10 @@ type Hello struct {
 	Workload  string `json:"workload"`
 	Token     string `json:"token"`
 
-	// Ports are the names of the ports that the agent serves.
-	Ports []string `json:"ports,omitempty"`
-	State State    `json:"state"`
+	// Ports are the names of the TCP ports that the agent serves, and UDPPorts those of the UDP ports.
+	Ports    []string `json:"ports,omitempty"`
+	UDPPorts []string `json:"udpPorts,omitempty"`
+	State    State    `json:"state"`
 
 	Features Features `json:"features,omitempty"`
 }

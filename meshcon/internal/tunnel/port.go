@@ -36,6 +36,7 @@ func (p Port) String() string {
 
 // DeclaredPort is an entry of a workload's spec.ports.
 type DeclaredPort struct {
-	Name   string `json:"name"`
-	Number uint16 `json:"number"`
+	Name     string   `json:"name"`
+	Number   uint16   `json:"number"`
+	Protocol Protocol `json:"protocol,omitempty"`
 }

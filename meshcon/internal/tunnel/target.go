@@ -51,6 +51,9 @@ func (t Target) Needs() (needed Features) {
 	if t.Protocol == UDP {
 		needed = append(needed, FeatureUDP)
 	}
+	if t.Addr.IsValid() {
+		needed = append(needed, FeatureAddress)
+	}
 	return needed
 }
 

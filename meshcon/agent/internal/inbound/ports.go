@@ -13,6 +13,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/agent/internal/probe"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/shortage"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/traffic"
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 	"github.com/meshcon/meshcon/meshcon/internal/listen"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
@@ -137,7 +138,7 @@ func DialApp(ctx context.Context, addr string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, tunnel.DialTimeout)
 	defer cancel()
 	return shortage.Dial(ctx, addr, func(ctx context.Context, to string) (net.Conn, error) {
-		return listen.Dial(ctx, net.Dialer{}, addr, to)
+		return listen.Dial(ctx, direct.Dialer(), addr, to)
 	})
 }
 

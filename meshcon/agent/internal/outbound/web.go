@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 	"github.com/meshcon/meshcon/meshcon/internal/listen"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/reverse"
@@ -49,7 +50,9 @@ func (p *Proxy) newWebProxy(ctx context.Context, addr net.Addr) *webProxy {
 	w.upstream = w.direct.Clone()
 	w.upstream.Proxy = func(r *http.Request) (*url.URL, error) { return p.Dialer.Outside.ProxyFor(r.URL) }
 	w.upstream.DialContext = func(ctx context.Context, _, addr string) (net.Conn, error) {
-		return listen.Dial(ctx, net.Dialer{Timeout: tunnel.AnswerTimeout}, "HTTP_PROXY", addr)
+		dialer := direct.Dialer()
+		dialer.Timeout = tunnel.AnswerTimeout
+		return listen.Dial(ctx, dialer, "HTTP_PROXY", addr)
 	}
 	w.direct.DialContext = func(ctx context.Context, _, target string) (net.Conn, error) {
 		conn, err := p.Dialer.Dial(ctx, target)

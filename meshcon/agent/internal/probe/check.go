@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/shortage"
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 )
 
 // A Check returns nil if the app is ready, and otherwise why not.
@@ -46,7 +47,7 @@ func Parse(s string) (Check, error) {
 // dial may take from the reserve of descriptors, so that a crowd of callers does not stop the probe.
 func dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	return shortage.Dial(ctx, addr, func(ctx context.Context, addr string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, addr)
+		return direct.Dial(ctx, network, addr)
 	})
 }
 

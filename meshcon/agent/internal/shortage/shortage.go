@@ -10,6 +10,8 @@ import (
 	"net/netip"
 	"strings"
 	"syscall"
+
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 )
 
 const (
@@ -80,7 +82,7 @@ func Dial(ctx context.Context, addr string, dial func(ctx context.Context, addr 
 	}
 	// Go reports only the first address of a name. For localhost, a refusal at ::1
 	// would hide a shortage at 127.0.0.1, where the app is.
-	ips, _ := net.DefaultResolver.LookupHost(ctx, host)
+	ips, _ := direct.Resolver().LookupHost(ctx, host)
 	for _, ip := range ips {
 		conn, again := dial(ctx, net.JoinHostPort(ip, port))
 		if again = Explain(again); again == nil || Is(again) {

@@ -11,6 +11,7 @@ import (
 
 	"cloud.google.com/go/compute/metadata"
 
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 	"github.com/meshcon/meshcon/meshcon/internal/userfile"
 )
 
@@ -65,7 +66,7 @@ type platform struct {
 
 func (p platform) RoundTrip(req *http.Request) (*http.Response, error) {
 	// A kept connection would not outlive a freeze of the process.
-	resp, err := (&http.Transport{Proxy: p.proxy, DisableKeepAlives: true}).RoundTrip(req)
+	resp, err := (&http.Transport{Proxy: p.proxy, DialContext: direct.Dial, DisableKeepAlives: true}).RoundTrip(req)
 	if err != nil {
 		return nil, err
 	}

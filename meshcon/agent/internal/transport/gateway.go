@@ -95,6 +95,8 @@ type Gateway struct {
 	Header  http.Header
 	Network *Network
 	Trust   *Trust
+	// Dial, if set, takes the place of the network.
+	Dial func(context.Context) (net.Conn, error)
 }
 
 // Reach returns a connection that should lead to a replica. ctx bounds only the dial.
@@ -117,6 +119,9 @@ func (g Gateway) Secure(ctx context.Context, raw net.Conn) (net.Conn, error) {
 }
 
 func (g Gateway) carrier(ctx context.Context) (net.Conn, error) {
+	if g.Dial != nil {
+		return g.Dial(ctx)
+	}
 	if g.IsWebSocket() {
 		return g.dialWebSocket(ctx)
 	}

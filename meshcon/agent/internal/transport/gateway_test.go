@@ -49,7 +49,9 @@ func (g Gateway) dial(ctx context.Context) (net.Conn, error) {
 }
 
 func gatewayAt(addr string, trust TrustConfig) Gateway {
-	return Gateway{must(ParseAddress(addr)), nil, must(NewNetwork(httpproxy.Config{}, "")), must(NewTrust(trust, new(fake.Log).Logger()))}
+	return Gateway{
+		Address: must(ParseAddress(addr)), Network: must(NewNetwork(httpproxy.Config{}, "")), Trust: must(NewTrust(trust, new(fake.Log).Logger())),
+	}
 }
 
 func greet(ctx context.Context, dial func(context.Context) (net.Conn, error)) error {

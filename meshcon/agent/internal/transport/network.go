@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/shortage"
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 	"github.com/meshcon/meshcon/meshcon/internal/listen"
 )
 
@@ -77,7 +78,7 @@ func (n *Network) ProxyFor(u *url.URL) (*url.URL, error) { return n.proxyFor(u) 
 // Dial connects to addr for a caller, through HTTPS_PROXY unless NO_PROXY exempts it.
 func (n *Network) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	counted := func(ctx context.Context, addr string) (net.Conn, error) {
-		conn, err := listen.Dial(ctx, net.Dialer{}, "outside", addr)
+		conn, err := listen.Dial(ctx, direct.Dialer(), "outside", addr)
 		return conn, shortage.Explain(err)
 	}
 	return n.dial(ctx, addr, counted, counted)
@@ -101,7 +102,7 @@ func (n *Network) dial(ctx context.Context, addr string, direct, toProxy dialFun
 }
 
 func dialTCP(ctx context.Context, addr string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "tcp", addr)
+	return direct.Dial(ctx, "tcp", addr)
 }
 
 // dialSpread tries a name's addresses in random order. The resolver's order would
@@ -111,7 +112,7 @@ func dialSpread(ctx context.Context, addr string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ips, err := net.DefaultResolver.LookupHost(ctx, host)
+	ips, err := direct.Resolver().LookupHost(ctx, host)
 	if err != nil {
 		return nil, err
 	}
