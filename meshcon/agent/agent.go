@@ -27,6 +27,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/agent/internal/token"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/traffic"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/transport"
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 	"github.com/meshcon/meshcon/meshcon/internal/once"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
@@ -199,6 +200,12 @@ func (a *Agent) WaitConnected(ctx context.Context) error {
 		return cmp.Or(context.Cause(a.life), err)
 	}
 	return nil
+}
+
+// DialDirect connects as a [net.Dialer] does. No capture of this process's applies to the
+// connection or to its lookup, so it suits what a [TokenSource] or Config.DialGateway depends on.
+func DialDirect(ctx context.Context, network, address string) (net.Conn, error) {
+	return direct.Dial(ctx, network, address)
 }
 
 // ProxyAddr returns the address that the proxy is bound to, or nil if it is not.

@@ -206,9 +206,11 @@ type Workload struct {
 	Generation int64
 	// Deleting workloads, which wait for a finalizer, count as gone.
 	Deleting bool
-	Consent  Consent
-	Spec     v1alpha1.RemoteWorkloadSpec
-	Status   v1alpha1.RemoteWorkloadStatus
+	// Temporary is set by the label of that name.
+	Temporary bool
+	Consent   Consent
+	Spec      v1alpha1.RemoteWorkloadSpec
+	Status    v1alpha1.RemoteWorkloadStatus
 }
 
 // Service is the key of the Service that the workload backs.

@@ -211,6 +211,7 @@ func TrimWorkload(in *v1alpha1.RemoteWorkload) *Workload {
 		Meta:       trimMeta(in),
 		Generation: in.Generation,
 		Deleting:   in.DeletionTimestamp != nil,
+		Temporary:  in.Labels[v1alpha1.LabelTemporary] == "true",
 		Consent:    trimConsent(in),
 		Spec:       in.Spec,
 		Status:     in.Status,

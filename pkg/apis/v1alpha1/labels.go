@@ -23,6 +23,10 @@ const (
 	LabelWorkloadNamespace = "meshcon.io/workload-namespace"
 )
 
+// LabelTemporary is "true" on a RemoteWorkload that `meshcon connect` made for one run.
+// The gateway deletes such a workload once it has had no tunnel for a while.
+const LabelTemporary = "meshcon.io/temporary"
+
 // LabelBalancer marks a Service in the gateway's namespace as its "public" or
 // "internal" load balancer, whose address is then published in mesh-env.
 const LabelBalancer = "meshcon.io/balancer"
