@@ -71,7 +71,17 @@ func (c *Conn) reset() {
 // If the error matches syscall.EMFILE, nothing was sent and the address is not to blame.
 // The dialer's ControlContext must be nil.
 func Dial(ctx context.Context, dialer net.Dialer, owner, addr string) (net.Conn, error) {
-	h, control := holder{owner: owner}, dialer.Control
+	h := holder{owner: owner}
+	conn, err := dialCounted(ctx, dialer, h, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	return newConn(conn.(*net.TCPConn), h), nil
+}
+
+// dialCounted returns a socket that the ledger counts.
+func dialCounted(ctx context.Context, dialer net.Dialer, h holder, network, addr string) (net.Conn, error) {
+	control := dialer.Control
 	dialer.Control = func(network, address string, raw syscall.RawConn) error {
 		if !fitsCaller(h, raw) {
 			return ErrShort
@@ -82,12 +92,11 @@ func Dial(ctx context.Context, dialer net.Dialer, owner, addr string) (net.Conn,
 		return control(network, address, raw)
 	}
 	sockets.add(h, 1) // a dial that hangs holds a descriptor too
-	conn, err := dialer.DialContext(ctx, "tcp", addr)
+	conn, err := dialer.DialContext(ctx, network, addr)
 	if err != nil {
 		sockets.add(h, -1)
-		return nil, err
 	}
-	return newConn(conn.(*net.TCPConn), h), nil
+	return conn, err
 }
 
 // number returns a socket's descriptor.

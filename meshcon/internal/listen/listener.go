@@ -53,14 +53,16 @@ type Config struct {
 
 // Open listens on a TCP address. Give the result to [Guard].
 func Open(ctx context.Context, addr string) (net.Listener, error) {
-	cfg := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		if limit := descriptorLimit(); int(number(raw)) >= limit-reserve(limit)/2 {
-			return ErrShort
-		}
-		return nil
-	}}
+	cfg := net.ListenConfig{Control: fitsListener}
 	cfg.SetMultipathTCP(false) // its sockets lack options that the data path sets
 	return cfg.Listen(ctx, "tcp", addr)
+}
+
+func fitsListener(_, _ string, raw syscall.RawConn) error {
+	if limit := descriptorLimit(); int(number(raw)) >= limit-reserve(limit)/2 {
+		return ErrShort
+	}
+	return nil
 }
 
 // Guard makes a listener fair to its sources. Its TCP connections are each a *[Conn], and must be
@@ -152,13 +154,13 @@ func (g *guard) warn(message string, args ...any) {
 	g.warnings.Do(func() { g.Log.With("address", g.Addr().String()).Warn(message, args...) })
 }
 
-// Source returns the address that a TCP connection came from.
+// Source returns the address that a TCP connection or a UDP flow came from.
 func Source(conn net.Conn) netip.AddrPort {
-	tcp, ok := conn.RemoteAddr().(*net.TCPAddr)
+	remote, ok := conn.RemoteAddr().(interface{ AddrPort() netip.AddrPort })
 	if !ok {
 		return netip.AddrPort{}
 	}
-	addr := tcp.AddrPort()
+	addr := remote.AddrPort()
 	return netip.AddrPortFrom(addr.Addr().Unmap().WithZone(""), addr.Port())
 }
 

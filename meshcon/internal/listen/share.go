@@ -1,11 +1,11 @@
-// Package listen makes the TCP sockets that others can cause a program to hold: those that
+// Package listen makes the sockets that others can cause a program to hold: those that
 // it accepts, and those that it dials for a caller.
 //
 // It keeps a reserve of file descriptors for the program's own needs, such as its health
 // port, its tunnels and its token files, and it shares out the rest. When they run short,
 // whoever holds the most is refused first. No connection that carries a user's bytes is cut.
 //
-// If the process is killed, each of these sockets is reset, so no peer reads a clean end.
+// If the process is killed, each of its TCP sockets is reset, so no peer reads a clean end.
 package listen
 
 import (
