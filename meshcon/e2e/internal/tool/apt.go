@@ -30,7 +30,7 @@ func aptInstall(p program) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%w\n%w", missing, err)
 	}
-	if path, ok := onPath(p.name); ok {
+	if path, ok := p.installed(); ok {
 		return path, nil
 	}
 	return "", missing

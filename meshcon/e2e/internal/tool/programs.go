@@ -8,6 +8,8 @@ type program struct {
 	noTest bool // `make test` does not run it; the linter, the benchmark or `make test-node` does
 	static bool // it goes into an image, so it may need no library
 
+	fit []string // arguments with which the one on PATH must succeed, or else it is passed over
+
 	file string // its path in what conda, Go, the wheel or the deb gives, if not bin/NAME
 
 	conda string // a conda-forge package, with its version
@@ -65,11 +67,14 @@ var programs = []program{
 	{name: "curl", apt: "curl"},
 	{name: "dig", apt: "bind9-dnsutils"},
 	{name: "haproxy", apt: "haproxy", server: true, noTest: true},
+	{name: "java", fit: []string{"--describe-module", "jdk.compiler"}, conda: "openjdk=21", apt: "default-jdk-headless"},
 	{name: "nghttp", apt: "nghttp2-client"},
 	{name: "nghttpx", apt: "nghttp2-proxy", server: true},
 	{name: "nginx", apt: "nginx", server: true},
+	{name: "node", fit: []string{"--use-env-proxy", "--eval", ""}, conda: "nodejs=24.11.1"},
 	{name: "openssl", apt: "openssl"},
 	{name: "promtool", apt: "prometheus", server: true},
+	{name: "python3", fit: []string{"-c", "import httpx"}, conda: "httpx=0.28.1", apt: "python3-httpx"},
 	{name: "ssh", apt: "openssh-client"},
 	{name: "ssh-keygen", apt: "openssh-client"},
 	{name: "sshd", apt: "openssh-server", server: true},

@@ -24,7 +24,7 @@ func Find(name string) (string, error) {
 		return "", fmt.Errorf("unknown program %q: add it to meshcon/e2e/internal/tool/programs.go", name)
 	}
 	p := programs[i]
-	if path, ok := onPath(name); ok && !p.pinned {
+	if path, ok := p.installed(); ok && !p.pinned {
 		return path, nil
 	}
 	recipes, err := p.recipes()
@@ -74,6 +74,16 @@ func Names() []string {
 		names = append(names, p.name)
 	}
 	return names
+}
+
+// installed returns the program on PATH, or else the system's, if it is fit for the tests.
+func (p program) installed() (string, bool) {
+	for _, name := range []string{p.name, "/usr/bin/" + p.name} {
+		if path, ok := onPath(name); ok && (p.fit == nil || exec.Command(path, p.fit...).Run() == nil) {
+			return path, true
+		}
+	}
+	return "", false
 }
 
 // onPath also looks where Debian keeps nft and ip, which is not on an ordinary user's PATH.
