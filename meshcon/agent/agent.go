@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/inbound"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/ingress"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/mesh"
@@ -44,6 +45,7 @@ type Agent struct {
 	network *transport.Network
 	tokens  *token.Keeper
 	tunnels *pool.Pool
+	dialer  *dial.Dialer
 	ports   *inbound.Ports
 	mesh    *mesh.Member
 	ingress *ingress.Server // nil without Config.Ingress
@@ -88,9 +90,12 @@ func New(cfg Config) (*Agent, error) {
 	a.served = traffic.NewLedger("inbound", a.registry, a.log)
 	a.called = traffic.NewLedger("outbound", a.registry, a.log)
 	a.external = traffic.NewLedger("external", a.registry, a.log)
-	a.ports = inbound.NewPorts(a.served)
+	a.ports = inbound.NewPorts(p.app, a.served)
 	for _, port := range cfg.Ports {
-		a.ports.Add(port.Name, port.Addr)
+		a.ports.Add(port.Name, port.Addr, tunnel.TCP)
+	}
+	for _, port := range cfg.UDPPorts {
+		a.ports.Add(port.Name, port.Addr, tunnel.UDP)
 	}
 	a.mesh = mesh.New(mesh.Config{Deliver: a.ports.Deliver, State: a.setMeshState, Ledger: a.served, Log: a.log})
 	a.ports.AddMesh(a.mesh.Serve)
@@ -112,6 +117,9 @@ func New(cfg Config) (*Agent, error) {
 		},
 		Log: a.log,
 	})
+	a.dialer = &dial.Dialer{
+		Cluster: a.tunnels, Outside: a.network, Exempt: dial.Exempt(httpproxy.FromEnvironment().NoProxy), Calls: a.called, Others: a.external,
+	}
 	if cfg.Ingress.Addr != "" {
 		if a.ingress, err = a.newIngress(); err != nil {
 			return nil, err
@@ -146,7 +154,8 @@ func (a *Agent) hello() func() tunnel.Hello {
 			Build:     a.cfg.Version,
 			Namespace: a.parsed.namespace,
 			Workload:  a.parsed.name,
-			Ports:     a.ports.Names(),
+			Ports:     a.ports.NamesOf(tunnel.TCP),
+			UDPPorts:  a.ports.NamesOf(tunnel.UDP),
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/meshcon/meshcon/meshcon/agent/internal/app"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/probe"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/transport"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
@@ -54,15 +55,18 @@ type Config struct {
 
 	// Ports are served from TCP addresses. [Agent.Listen] serves one in this process.
 	Ports []Port
+	// UDPPorts are the declared ports whose protocol is UDP (--port NAME=PORT/udp).
+	UDPPorts []Port
 	// Probe is an http://, grpc:// or tcp:// URL that says whether the app is
-	// ready. By default it is ready while every served port takes connections.
+	// ready. By default it is ready while every served TCP port takes connections.
 	Probe string
 	// Ingress takes connections from Cloud Run's front end. An agent that has it and
 	// calls no Service may leave out Gateways, Workload and Token.
 	Ingress Ingress
 
-	// Forwards are local ports that each lead to one Service.
-	Forwards []Forward
+	// Forwards are local ports that each lead to one Service, and UDPForwards the same for UDP.
+	Forwards    []Forward
+	UDPForwards []Forward
 	// ProxyAddr is where to serve an HTTP and SOCKS5 proxy (--proxy), and
 	// HealthAddr /healthz, /readyz and /metrics. Each is HOST:PORT, or empty for off.
 	ProxyAddr  string
@@ -81,6 +85,7 @@ type Config struct {
 }
 
 // A Port serves the workload's declared port Name from Addr, a HOST:PORT.
+// Here and wherever the agent listens, the host localhost is both 127.0.0.1 and ::1.
 type Port struct{ Name, Addr string }
 
 // A Forward listens on Addr, a HOST:PORT, and calls Target, a SERVICE[.NAMESPACE]:PORT.
@@ -103,6 +108,7 @@ type parsed struct {
 	header          http.Header
 	pins            []string
 	namespace, name string
+	app             *app.Dialer
 	probe           probe.Check // nil for the default
 }
 
@@ -112,8 +118,9 @@ func (c Config) parse() (p parsed, err error) {
 			return p, err
 		}
 	}
+	p.app = new(app.Dialer)
 	if c.Probe != "" {
-		if p.probe, err = probe.Parse(c.Probe); err != nil {
+		if p.probe, err = probe.Parse(c.Probe, p.app); err != nil {
 			return p, fmt.Errorf("--probe: %w", err)
 		}
 	}
@@ -140,7 +147,7 @@ func (c Config) parseTunnel() (p parsed, err error) {
 		return p, err
 	}
 	p.namespace, p.name, _ = strings.Cut(c.Workload, "/")
-	if !tunnel.IsLabel(p.namespace) || !isDomain(p.name) {
+	if !tunnel.IsLabel(p.namespace) || !tunnel.IsDomain(p.name) {
 		return p, fmt.Errorf("--workload %q is not a RemoteWorkload: write NAMESPACE/NAME, in lower case", c.Workload)
 	}
 	if c.Token == nil {
@@ -152,9 +159,8 @@ func (c Config) parseTunnel() (p parsed, err error) {
 	return p, nil
 }
 
-func isDomain(s string) bool {
-	return !slices.ContainsFunc(strings.Split(s, "."), func(label string) bool { return !tunnel.IsLabel(label) })
-}
+// calls reports whether local programs have a way to call Services.
+func (c Config) calls() bool { return len(c.Forwards)+len(c.UDPForwards) > 0 || c.ProxyAddr != "" }
 
 func parseEach[T any](flag string, texts []string, parse func(string) (T, error)) ([]T, error) {
 	var values []T
@@ -169,11 +175,12 @@ func parseEach[T any](flag string, texts []string, parse func(string) (T, error)
 }
 
 func (c Config) checkPorts() error {
-	for i, port := range c.Ports {
+	ports := slices.Concat(c.Ports, c.UDPPorts)
+	for i, port := range ports {
 		if err := checkPortName(port.Name); err != nil {
 			return fmt.Errorf("--port: %w", err)
 		}
-		if slices.ContainsFunc(c.Ports[:i], func(p Port) bool { return p.Name == port.Name }) {
+		if slices.ContainsFunc(ports[:i], func(p Port) bool { return p.Name == port.Name }) {
 			return fmt.Errorf("--port %s is given twice: serve each port from one address", port.Name)
 		}
 		if err := checkAddr(port.Addr, 1); err != nil {
@@ -191,7 +198,7 @@ func checkPortName(name string) error {
 }
 
 func (c Config) checkListeners() error {
-	for _, f := range c.Forwards {
+	for _, f := range slices.Concat(c.Forwards, c.UDPForwards) {
 		if err := checkAddr(f.Addr, 0); err != nil {
 			return fmt.Errorf("--forward: %w", err)
 		}
@@ -224,7 +231,7 @@ func checkAddr(addr string, lowestPort uint64) error {
 func ValidateTarget(target string) error {
 	domain := "cluster.local"
 	if host, _, err := net.SplitHostPort(target); err == nil {
-		if _, given, _ := strings.Cut(strings.TrimSuffix(strings.ToLower(host), "."), ".svc."); isDomain(given) {
+		if _, given, _ := strings.Cut(strings.TrimSuffix(strings.ToLower(host), "."), ".svc."); tunnel.IsDomain(given) {
 			domain = given
 		}
 		if strings.ContainsFunc(host, func(r rune) bool { return r > unicode.MaxASCII }) {

@@ -17,6 +17,9 @@ import (
 
 // registerMetrics returns the function that counts a tunnel's failure.
 func (a *Agent) registerMetrics() (failed func(reason string)) {
+	if a.cfg.HealthAddr != "" {
+		a.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	}
 	with := promauto.With(a.registry)
 	gauge := func(name, help string, value func() float64) {
 		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
@@ -47,8 +50,11 @@ func (a *Agent) registerMetrics() (failed func(reason string)) {
 	return func(reason string) { failures.WithLabelValues(reason).Inc() }
 }
 
+func (a *Agent) healthBound(addr net.Addr) {
+	a.log.Info("serving health and metrics", "addr", addr.String())
+}
+
 func (a *Agent) serveHealth(ctx context.Context, l net.Listener) {
-	a.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	ok := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.registry, promhttp.HandlerOpts{}))

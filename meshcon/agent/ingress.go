@@ -11,6 +11,7 @@ import (
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/inbound"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/ingress"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/probe"
 	"github.com/meshcon/meshcon/meshcon/internal/idtoken"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 )
@@ -66,7 +67,7 @@ func serviceHost(text string) (string, error) {
 // onlyCalled reports whether the agent does nothing that needs a tunnel: the
 // gateway comes to it, and it calls no Service.
 func (c Config) onlyCalled() bool {
-	return len(c.Gateways) == 0 && c.Ingress.Addr != "" && len(c.Forwards) == 0 && c.ProxyAddr == ""
+	return len(c.Gateways) == 0 && c.Ingress.Addr != "" && !c.calls() && len(c.UDPPorts) == 0
 }
 
 func (a *Agent) newIngress() (*ingress.Server, error) {
@@ -86,7 +87,13 @@ func (a *Agent) newIngress() (*ingress.Server, error) {
 		Deliver: a.deliverRequest,
 		Ports:   ports,
 		Listens: a.ports.Listens,
-		Probe:   a.parsed.probe,
+		Dial:    a.parsed.app.Dial,
+		Probe: func(addr string) probe.Check {
+			if a.parsed.probe != nil {
+				return a.parsed.probe
+			}
+			return probe.TCP(a.parsed.app, addr)
+		},
 		Refused: func(err error) { a.served.Failed("--serve-addr", err) },
 		Log:     a.log,
 	}), nil

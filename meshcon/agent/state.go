@@ -17,6 +17,12 @@ const (
 	maxStragglerWait = 5 * time.Second
 	// drainPoll is how often a drain looks whether it is done.
 	drainPoll = 10 * time.Millisecond
+	// lastDatagramWait lets what a command sent just before it ended leave the kernel's queues.
+	lastDatagramWait = 20 * time.Millisecond
+	// UDP has no close, so a drain ends a flow once it has been idle. The
+	// wait for one that leads out is the shorter, since it delays a command's exit.
+	inboundFlowIdle  = time.Second
+	outboundFlowIdle = 200 * time.Millisecond
 	// maxReason bounds the words of a probe or a replica, for the log and /readyz.
 	maxReason = 1024
 )
@@ -108,11 +114,17 @@ func (a *Agent) drain() {
 			return time.Now().After(quiet) || !a.currentState().Ready || a.tunnels.Status().Tunnels == 0
 		})
 	}
-	if a.cfg.Sidecar && (len(a.cfg.Forwards) > 0 || a.cfg.ProxyAddr != "") {
+	if a.cfg.Sidecar && a.cfg.calls() {
 		// The app got its SIGTERM when we did, and nothing tells when it has made its last call.
 		deadline, _ := ctx.Deadline()
 		poll(ctx, func() bool { return time.Until(deadline) < timeout/8 })
 	}
+	if len(a.cfg.UDPForwards) > 0 && timeout > 0 {
+		time.Sleep(lastDatagramWait)
+	}
+	a.served.Flows.Drain(inboundFlowIdle)
+	a.called.Flows.Drain(outboundFlowIdle)
+	a.external.Flows.Drain(outboundFlowIdle)
 	poll(ctx, a.idle)
 	// A connection may be on its way even now. From here it is refused, not cut.
 	a.tunnels.GoAway()

@@ -2,11 +2,14 @@ package agentcmd
 
 import (
 	"cmp"
+	"net"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/meshcon/meshcon/meshcon/agent"
 )
 
 // defaultServePort is where cloud-run-mesh listens.
@@ -80,9 +83,11 @@ func onAllAddresses(addr string) string {
 
 // withAppPort tells a wrapped app where to listen, when the agent has taken Cloud Run's $PORT.
 func (o *options) withAppPort(env []string) []string {
-	if o.Ingress.Addr == "" || len(o.ports) == 0 {
+	ports, _, _ := parseByProtocol("--port", o.ports, parsePort) // validated
+	if o.Ingress.Addr == "" || len(ports) == 0 {
 		return env
 	}
-	web := o.ports[max(0, slices.IndexFunc(o.ports, func(p string) bool { return strings.HasPrefix(p, "http=") }))]
-	return append(env, "PORT="+web[strings.LastIndexAny(web, "=:")+1:]) // the last one counts
+	web := ports[max(0, slices.IndexFunc(ports, func(p agent.Port) bool { return p.Name == "http" }))]
+	_, port, _ := net.SplitHostPort(web.Addr)
+	return append(env, "PORT="+port) // the last one counts
 }

@@ -48,9 +48,9 @@ func (o *options) addConnectionFlags(f *pflag.FlagSet) {
 
 // addServingFlags adds the flags that dial does not take.
 func (o *options) addServingFlags(f *pflag.FlagSet) {
-	f.StringArrayVar(&o.ports, "port", nil, "serve a declared port from an address, `NAME=[HOST:]PORT` (repeats)")
-	f.StringVar(&o.Probe, "probe", "", "the app is ready while this http://, grpc:// or tcp:// `URL` answers (default a TCP connect to each served port)")
-	f.StringArrayVar(&o.forwards, "forward", nil, "lead a local port to a Service, `[ADDR:]PORT:SERVICE[.NAMESPACE]:PORT`; on loopback unless ADDR is given (repeats)")
+	f.StringArrayVar(&o.ports, "port", nil, "serve a declared port from an address, `NAME=[HOST:]PORT[/udp]` (repeats)")
+	f.StringVar(&o.Probe, "probe", "", "the app is ready while this http://, grpc:// or tcp:// `URL` answers (default a TCP connect to each served TCP port)")
+	f.StringArrayVar(&o.forwards, "forward", nil, "lead a local port to a Service, `[ADDR:]PORT:SERVICE[.NAMESPACE]:PORT[/udp]`; on loopback unless ADDR is given (repeats)")
 	f.StringVar(&o.ProxyAddr, "proxy", "", "serve an HTTP, CONNECT and SOCKS5 proxy on `[ADDR:]PORT`")
 	f.StringVar(&o.HealthAddr, "health-addr", "", "serve /healthz, /readyz and /metrics on `[ADDR:]PORT`")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", agent.DefaultDrainTimeout, "how long open connections may take to finish at shutdown")
@@ -82,19 +82,11 @@ func (o *options) config() (cfg agent.Config, err error) {
 	case cfg.DrainTimeout == 0:
 		cfg.DrainTimeout = -1 // in a Config, zero means the default
 	}
-	for _, text := range o.ports {
-		port, err := parsePort(text)
-		if err != nil {
-			return cfg, err
-		}
-		cfg.Ports = append(cfg.Ports, port)
+	if cfg.Ports, cfg.UDPPorts, err = parseByProtocol("--port", o.ports, parsePort); err != nil {
+		return cfg, err
 	}
-	for _, text := range o.forwards {
-		forward, err := parseForward(text)
-		if err != nil {
-			return cfg, err
-		}
-		cfg.Forwards = append(cfg.Forwards, forward)
+	if cfg.Forwards, cfg.UDPForwards, err = parseByProtocol("--forward", o.forwards, parseForward); err != nil {
+		return cfg, err
 	}
 	if cfg.Token == nil {
 		cfg.Token, err = o.tokenSource()

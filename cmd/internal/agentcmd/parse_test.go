@@ -1,6 +1,7 @@
 package agentcmd
 
 import (
+	"fmt"
 	"net"
 	"strings"
 	"testing"
@@ -17,7 +18,7 @@ var (
 		"=80":             {},
 	}
 	forwards = map[string]agent.Forward{
-		"5432:db.shop:5432":  {Addr: "127.0.0.1:5432", Target: "db.shop:5432"},
+		"5432:db.shop:5432":  {Addr: "localhost:5432", Target: "db.shop:5432"},
 		"0.0.0.0:8080:db:80": {Addr: "0.0.0.0:8080", Target: "db:80"},
 		"[::1]:8080:db:80":   {Addr: "[::1]:8080", Target: "db:80"},
 		"db:80":              {},
@@ -34,6 +35,18 @@ func TestPortsAndForwardsAreTakenApart(t *testing.T) {
 	for text, want := range forwards {
 		if got, err := parseForward(text); got != want || (err != nil) != (want == agent.Forward{}) {
 			t.Errorf("--forward %s: got %v, %v", text, got, err)
+		}
+	}
+}
+
+func TestAnEndingChoosesTheProtocol(t *testing.T) {
+	tcp, udp, err := parseByProtocol("--port", []string{"a=1", "b=2/udp", "c=[::1]:3/UDP", "d=4/tcp"}, parsePort)
+	if got := fmt.Sprint(tcp, udp, err); got != "[{a localhost:1} {d localhost:4}] [{b localhost:2} {c [::1]:3}] <nil>" {
+		t.Errorf("got %s", got)
+	}
+	for text, want := range map[string]string{"a=1/sctp": "write /udp", "a=1/": "write /udp", "a=http://localhost:1": "holds a URL", "/udp": "NAME="} {
+		if _, _, err := parseByProtocol("--port", []string{text}, parsePort); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", text, err)
 		}
 	}
 }
@@ -68,7 +81,7 @@ func FuzzForwardFlag(f *testing.F) {
 			return
 		}
 		host, _, _ := net.SplitHostPort(forward.Addr)
-		if asked := host != "" && strings.Contains(text, host); !asked && host != "127.0.0.1" {
+		if asked := host != "" && strings.Contains(text, host); !asked && host != "localhost" {
 			t.Errorf("%q listens on %q", text, forward.Addr)
 		}
 	})

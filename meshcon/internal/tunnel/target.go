@@ -140,6 +140,11 @@ func isAddress(name string) bool {
 	return err == nil
 }
 
+// IsDomain reports whether s is lower-case DNS labels, with dots between them.
+func IsDomain(s string) bool {
+	return !slices.ContainsFunc(strings.Split(s, "."), func(label string) bool { return !IsLabel(label) })
+}
+
 // IsLabel reports whether s is a lower-case DNS label, as the names of
 // namespaces, Services and ports are.
 func IsLabel(s string) bool {

@@ -9,7 +9,10 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/meshcon/meshcon/meshcon/agent/internal/shortage"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/traffic"
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
+	"github.com/meshcon/meshcon/meshcon/internal/listen"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
@@ -36,11 +39,13 @@ type Outside interface {
 type Dialer struct {
 	Cluster Cluster
 	Outside Outside
+	// Exempt are names that stay outside, though they have the form of a cluster name.
+	Exempt Exemptions
 	// Calls accounts for connections into the cluster, and Others for the rest.
 	Calls, Others *traffic.Ledger
 }
 
-// Dial connects to HOST:PORT, in the cluster if the host is a cluster name and otherwise outside.
+// Dial connects to HOST:PORT over TCP, in the cluster if the host is a cluster name and otherwise outside.
 func (d *Dialer) Dial(ctx context.Context, address string) (Conn, error) {
 	host, _, err := net.SplitHostPort(address)
 	if err != nil || len(address) > maxAddress {
@@ -50,65 +55,84 @@ func (d *Dialer) Dial(ctx context.Context, address string) (Conn, error) {
 	if err != nil {
 		return account(d.Calls, address, nil, err)
 	}
-	if inside {
-		return d.DialCluster(ctx, address, nil)
+	if !inside {
+		return d.dialOutside(ctx, address)
 	}
+	target, refused := tunnel.ParseTarget(address)
+	if refused != nil {
+		return account(d.Calls, address, nil, refused)
+	}
+	return d.Call(ctx, target, nil)
+}
+
+func (d *Dialer) dialOutside(ctx context.Context, address string) (Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, tunnel.AnswerTimeout)
 	defer cancel()
 	conn, err := d.Outside.Dial(ctx, address)
 	return account(d.Others, address, conn, err)
 }
 
-// DialCluster connects to a Service, and never outside. If caller is not nil, its
-// first bytes are sent without waiting for the answer, which saves a round trip.
-func (d *Dialer) DialCluster(ctx context.Context, address string, caller *relay.Caller) (Conn, error) {
-	target, refused := tunnel.ParseTarget(address)
-	if refused != nil {
-		return account(d.Calls, address, nil, refused)
-	}
+// Call connects to a Service. That leads outside only if the gateway says that the Service is an ExternalName.
+// If caller is not nil, its first bytes are sent without waiting for the answer, which saves a round trip.
+func (d *Dialer) Call(ctx context.Context, target tunnel.Target, caller *relay.Caller) (Conn, error) {
 	stream, err := d.Cluster.Dial(ctx, target, caller)
-	return account(d.Calls, address, stream, err)
+	external, ok := ExternalName(err)
+	if !ok {
+		return account(d.Calls, describe(target), stream, err)
+	}
+	target = tunnel.Target{Name: external, Port: target.Port, Protocol: target.Protocol}
+	if target.Protocol == tunnel.TCP {
+		return d.dialOutside(ctx, target.String())
+	}
+	return d.DialDirect(ctx, target)
+}
+
+// DialDirect connects outside the cluster as the caller itself would have, so never through a proxy.
+func (d *Dialer) DialDirect(ctx context.Context, target tunnel.Target) (Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, tunnel.AnswerTimeout)
+	defer cancel()
+	var conn net.Conn
+	var err error
+	if target.Protocol == tunnel.UDP {
+		conn, err = d.Others.Flows.Dial(ctx, direct.Dialer(), "outside", target.String())
+	} else {
+		conn, err = listen.Dial(ctx, direct.Dialer(), "outside", target.String())
+	}
+	if err = shortage.Explain(err); err != nil && !shortage.Is(err) {
+		d.Others.Count(err) // no fault of the agent's, and the caller would have met it too
+		return Conn{}, err
+	}
+	return account(d.Others, describe(target), conn, err)
+}
+
+// ExternalName returns the host outside the cluster that a refused call or lookup stands for, if any.
+// Whoever writes a Service must not thereby lead callers to this machine or its metadata server by address.
+func ExternalName(err error) (host string, ok bool) {
+	refused := refusal.As(err)
+	if refused == nil {
+		return "", false
+	}
+	host = strings.TrimSuffix(strings.ToLower(refused.ExternalName), ".")
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return host, addr.IsGlobalUnicast()
+	}
+	return host, tunnel.IsDomain(host) && host != "localhost"
 }
 
 // InCluster reports whether host is a cluster name. That can depend on the workload's
 // profile. It fails if no gateway sends that in time, since a guess could send cluster traffic outside.
 func (d *Dialer) InCluster(ctx context.Context, host string) (bool, error) {
-	if _, err := netip.ParseAddr(host); err == nil || strings.EqualFold(host, "localhost") {
+	if _, err := netip.ParseAddr(host); err == nil || strings.EqualFold(host, "localhost") || d.Exempt.Has(host) {
 		return false, nil
 	}
 	profile, err := d.Cluster.Profile(ctx)
 	return profile.InCluster(host), err
 }
 
-func account(ledger *traffic.Ledger, address string, conn net.Conn, err error) (Conn, error) {
-	if err != nil {
-		ledger.Failed(address, err)
-		return Conn{}, err
+// describe returns a target as the log gives it.
+func describe(target tunnel.Target) string {
+	if target.Protocol == tunnel.UDP {
+		return target.String() + "/udp"
 	}
-	return Conn{conn: conn, address: address, ledger: ledger}, nil
+	return target.String()
 }
-
-// A Conn is a connection that has been made. Exactly one of its methods must be called.
-//
-// It is no [net.Conn] itself, since a wrapper would hide the relay's fast paths.
-type Conn struct {
-	conn    net.Conn
-	address string
-	ledger  *traffic.Ledger
-}
-
-// Carry joins the connection to its caller, and calls done once both are closed.
-// It may return before that. The end of ctx resets both.
-func (c Conn) Carry(ctx context.Context, caller *relay.Caller, done func()) {
-	meter, ended := c.ledger.Carry(c.address)
-	caller.Carry(ctx, c.conn, meter, func(result relay.Result) {
-		ended(result)
-		done()
-	})
-}
-
-// Use returns the connection for this process to read and write, and then to close.
-func (c Conn) Use() net.Conn { return c.ledger.Dialled(c.address, c.conn) }
-
-// Reset gives the connection up, when its caller has left.
-func (c Conn) Reset() { relay.Reset(c.conn) }

@@ -69,6 +69,8 @@ func (l *listener) Close() error {
 
 func (l *listener) Addr() net.Addr { return l.name }
 
+func (*listener) protocol() tunnel.Protocol { return tunnel.TCP }
+
 func (l *listener) check(context.Context) error {
 	select {
 	case <-l.closed:

@@ -10,15 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/meshcon/meshcon/meshcon/agent/internal/probe"
-	"github.com/meshcon/meshcon/meshcon/agent/internal/shortage"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/app"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/traffic"
-	"github.com/meshcon/meshcon/meshcon/internal/direct"
-	"github.com/meshcon/meshcon/meshcon/internal/listen"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
-	"github.com/meshcon/meshcon/pkg/relay"
 )
 
 // A Call is a connection that waits for its answer, however it arrived.
@@ -35,22 +31,26 @@ type Call struct {
 type backend interface {
 	deliver(ctx context.Context, call Call) *refusal.Error
 	check(ctx context.Context) error
+	protocol() tunnel.Protocol
 }
 
 // Ports are the served ports. All are added before the first is used.
 type Ports struct {
+	dialer   *app.Dialer
 	ledger   *traffic.Ledger
 	backends map[string]backend
 	mesh     func(context.Context, Call) *refusal.Error
 }
 
 // NewPorts returns an empty set.
-func NewPorts(ledger *traffic.Ledger) *Ports {
-	return &Ports{ledger: ledger, backends: map[string]backend{}}
+func NewPorts(dialer *app.Dialer, ledger *traffic.Ledger) *Ports {
+	return &Ports{dialer: dialer, ledger: ledger, backends: map[string]backend{}}
 }
 
-// Add serves a port from a TCP address.
-func (p *Ports) Add(name, addr string) { p.backends[name] = address{addr, p.ledger} }
+// Add serves a port from an address.
+func (p *Ports) Add(name, addr string, protocol tunnel.Protocol) {
+	p.backends[name] = address{addr: addr, over: protocol, dialer: p.dialer, ledger: p.ledger}
+}
 
 // AddMesh gives the calls of mesh callers to serve, which decrypts them and delivers those that it admits.
 func (p *Ports) AddMesh(serve func(context.Context, Call) *refusal.Error) { p.mesh = serve }
@@ -58,7 +58,12 @@ func (p *Ports) AddMesh(serve func(context.Context, Call) *refusal.Error) { p.me
 // Names returns the names of the served ports, sorted.
 func (p *Ports) Names() []string { return slices.Sorted(maps.Keys(p.backends)) }
 
-// Check is the default probe: every port takes connections.
+// NamesOf is Names for the ports of one protocol.
+func (p *Ports) NamesOf(protocol tunnel.Protocol) []string {
+	return slices.DeleteFunc(p.Names(), func(name string) bool { return p.backends[name].protocol() != protocol })
+}
+
+// Check is the default probe: every TCP port takes connections.
 func (p *Ports) Check(ctx context.Context) error { return p.check(ctx, p.Names()) }
 
 // CheckListeners is Check for the ports that are served in this process.
@@ -75,13 +80,17 @@ func (p *Ports) check(ctx context.Context, names []string) error {
 	return nil
 }
 
-// Undeclared returns an error if a served port is not among the declared ones, and whether none is.
+// Undeclared returns an error if a served port is not declared with its protocol, and whether none is.
 func (p *Ports) Undeclared(declared []tunnel.DeclaredPort) (all bool, err error) {
-	var names []string
+	var names, missing []string
 	for _, port := range declared {
-		names = append(names, safetext.Printable(port.Name, 63))
+		names = append(names, describe(safetext.Printable(port.Name, 63), port.Protocol))
 	}
-	missing := slices.DeleteFunc(p.Names(), func(name string) bool { return slices.Contains(names, name) })
+	for _, name := range p.Names() {
+		if served := describe(name, p.backends[name].protocol()); !slices.Contains(names, served) {
+			missing = append(missing, served)
+		}
+	}
 	if len(missing) == 0 {
 		return false, nil
 	}
@@ -90,6 +99,13 @@ func (p *Ports) Undeclared(declared []tunnel.DeclaredPort) (all bool, err error)
 	}
 	return len(missing) == len(p.backends), fmt.Errorf("this agent serves %s, but the RemoteWorkload declares %s: correct the name in --port, or add it to spec.ports",
 		strings.Join(missing, ", "), strings.Join(names, ", "))
+}
+
+func describe(name string, protocol tunnel.Protocol) string {
+	if protocol == tunnel.TCP {
+		return name
+	}
+	return name + "/" + safetext.Printable(string(protocol), 8)
 }
 
 // ServeStream delivers a stream that a replica opened.
@@ -111,10 +127,10 @@ func (p *Ports) Deliver(ctx context.Context, call Call) *refusal.Error {
 	switch b := p.backends[call.Port.Name]; {
 	case call.Port.Mesh && p.mesh != nil:
 		refused = p.mesh(ctx, call)
-	case b != nil && !call.Port.Mesh && call.Port.Protocol == tunnel.TCP:
+	case b != nil && !call.Port.Mesh && call.Port.Protocol == b.protocol():
 		refused = b.deliver(ctx, call)
 	default:
-		refused = refusal.New(refusal.NoPort, "this agent does not serve the port %q: give it --port NAME=PORT", safetext.Printable(name, 63))
+		refused = refusal.New(refusal.NoPort, "this agent does not serve the port %q: give it --port NAME=PORT", describe(safetext.Printable(name, 63), call.Port.Protocol))
 	}
 	if refused != nil {
 		p.ledger.Failed(name, refused)
@@ -124,41 +140,4 @@ func (p *Ports) Deliver(ctx context.Context, call Call) *refusal.Error {
 
 func callerLeft(err error) *refusal.Error {
 	return refusal.New(refusal.Other, "the caller left before it was answered: %v", err)
-}
-
-type address struct {
-	addr   string
-	ledger *traffic.Ledger
-}
-
-func (a address) check(ctx context.Context) error { return probe.TCP(a.addr)(ctx) }
-
-// DialApp connects to a served port's address for a caller.
-func DialApp(ctx context.Context, addr string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, tunnel.DialTimeout)
-	defer cancel()
-	return shortage.Dial(ctx, addr, func(ctx context.Context, to string) (net.Conn, error) {
-		return listen.Dial(ctx, direct.Dialer(), addr, to)
-	})
-}
-
-func (a address) deliver(ctx context.Context, call Call) *refusal.Error {
-	app, err := DialApp(ctx, a.addr)
-	if shortage.Is(err) {
-		return refusal.New(refusal.Limit, "%v", err)
-	} else if err != nil {
-		return refusal.New(refusal.DialFailed, "the app did not take a connection to its port %s (%v): check that it listens there", call.Port, err)
-	}
-	caller, err := call.Accept()
-	if err != nil {
-		relay.Reset(app)
-		return callerLeft(err)
-	}
-	meter, done := a.ledger.Carry(call.Port.Name)
-	if call.Detached {
-		relay.Carry(ctx, caller, app, meter, done)
-	} else {
-		done(relay.Join(ctx, caller, app, meter))
-	}
-	return nil
 }

@@ -39,7 +39,7 @@ func newTransports(base *http.Transport) transports {
 func newApp(cfg Config, startup startup, failed func(error)) *app {
 	a := &app{cfg: cfg, startup: startup, failed: failed}
 	a.tcp = newTransports(&http.Transport{
-		DialContext:         func(ctx context.Context, _, addr string) (net.Conn, error) { return inbound.DialApp(ctx, addr) },
+		DialContext:         func(ctx context.Context, _, addr string) (net.Conn, error) { return cfg.Dial(ctx, addr) },
 		MaxIdleConnsPerHost: 100,
 		IdleConnTimeout:     time.Minute,
 	})

@@ -45,8 +45,10 @@ type Config struct {
 	Ports map[string]string
 	// Listens reports whether a port has no address because this process serves it.
 	Listens func(port string) bool
-	// Probe says when the app has started. If it is nil, each port has once it takes connections.
-	Probe probe.Check
+	// Dial connects to one of those addresses.
+	Dial func(ctx context.Context, addr string) (net.Conn, error)
+	// Probe returns the check that says when the app at an address has started.
+	Probe func(addr string) probe.Check
 	// Refused is told of each caller that is turned away.
 	Refused func(error)
 	Log     *slog.Logger

@@ -32,12 +32,9 @@ func newStartup(ports map[string]string) startup {
 	return s
 }
 
-func (s startup) watch(ctx context.Context, wg *sync.WaitGroup, custom probe.Check) {
+func (s startup) watch(ctx context.Context, wg *sync.WaitGroup, probeOf func(addr string) probe.Check) {
 	for _, port := range s {
-		check := custom
-		if check == nil {
-			check = probe.TCP(port.addr)
-		}
+		check := probeOf(port.addr)
 		wg.Go(func() {
 			defer close(port.done)
 			ctx, cancel := context.WithTimeout(ctx, startupGrace)

@@ -18,6 +18,11 @@ import (
 func (p *Pool) Dial(ctx context.Context, target tunnel.Target, caller *relay.Caller) (tunnel.Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, tunnel.AnswerTimeout)
 	defer cancel()
+	return p.request(ctx, target.Request(), target.Needs(), caller)
+}
+
+// request opens a stream on the best tunnel whose replica has the needed features, and waits for its answer.
+func (p *Pool) request(ctx context.Context, req tunnel.Request, needs tunnel.Features, caller *relay.Caller) (tunnel.Stream, error) {
 	var tried []*link
 	var failure error
 	for range maxAttempts {
@@ -26,7 +31,7 @@ func (p *Pool) Dial(ctx context.Context, target tunnel.Target, caller *relay.Cal
 			return nil, err
 		}
 		tried = append(tried, l)
-		stream, err := l.open(target)
+		stream, err := l.open(req, needs)
 		if err != nil {
 			failure = err
 			continue
@@ -85,11 +90,11 @@ func (p *Pool) awaitAnswer(ctx context.Context, s tunnel.Stream, tried []*link, 
 	return err
 }
 
-func (l *link) open(target tunnel.Target) (tunnel.Stream, error) {
-	if refused := l.features.Require(target.Needs(), "the gateway"); refused != nil {
+func (l *link) open(req tunnel.Request, needs tunnel.Features) (tunnel.Stream, error) {
+	if refused := l.features.Require(needs, "the gateway"); refused != nil {
 		return nil, refused
 	}
-	stream, err := l.conn.Open(target.Request())
+	stream, err := l.conn.Open(req)
 	if errors.Is(err, tunnel.ErrStreamLimit) {
 		return nil, refusal.New(refusal.Limit, "every tunnel holds its limit of %d connections: close some, or run more agents", tunnel.MaxStreams)
 	}

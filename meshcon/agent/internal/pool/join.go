@@ -97,10 +97,20 @@ func (d *dialer) hello(ctx, handshake context.Context, l *link) error {
 		case m.Welcome != nil:
 			l.identity = safetext.Printable(m.Welcome.Identity, maxLabel)
 			l.features = m.Welcome.Features
+			l.pool.checkPorts(hello, l.features)
 			l.pool.setProfile(m.Welcome.Profile)
 			l.pool.setReplicas(m.Welcome.Replicas)
 			return nil
 		}
+	}
+}
+
+// checkPorts reports UDP ports that a replica has ignored.
+func (p *Pool) checkPorts(hello tunnel.Hello, features tunnel.Features) {
+	const message = "the UDP ports get no traffic"
+	refused := features.Require(tunnel.Features{tunnel.FeatureUDP}, "the gateway")
+	if len(hello.UDPPorts) > 0 && refused != nil && p.logged.First(message, refused) {
+		p.cfg.Log.Error(message, "error", refused)
 	}
 }
 

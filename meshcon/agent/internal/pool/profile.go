@@ -21,6 +21,16 @@ func (p *Pool) setProfile(profile tunnel.Profile) {
 	})
 }
 
+// KnownProfile is Profile without the wait.
+func (p *Pool) KnownProfile() (profile tunnel.Profile, known bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.profile == nil {
+		return profile, false
+	}
+	return *p.profile, true
+}
+
 // Profile returns what is known of the workload. Before the first admission it
 // waits, as a call would.
 func (p *Pool) Profile(ctx context.Context) (profile tunnel.Profile, err error) {

@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 
-	"github.com/meshcon/meshcon/meshcon/agent/internal/shortage"
-	"github.com/meshcon/meshcon/meshcon/internal/direct"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/app"
 )
 
 // A Check returns nil if the app is ready, and otherwise why not.
@@ -20,7 +18,7 @@ type Check func(ctx context.Context) error
 
 // Parse returns the check that an http://, grpc:// or tcp:// URL describes.
 // A URL with no host means this machine.
-func Parse(s string) (Check, error) {
+func Parse(s string, dialer *app.Dialer) (Check, error) {
 	const forms = "write http://HOST:PORT/PATH, grpc://HOST:PORT[/SERVICE] or tcp://HOST:PORT"
 	u, err := url.Parse(s)
 	if err != nil || u.Host == "" {
@@ -33,28 +31,21 @@ func Parse(s string) (Check, error) {
 	case u.Port() != "" && (err != nil || port == 0):
 		return nil, fmt.Errorf("%q is not a port: use a number from 1 to 65535", u.Port())
 	case u.Scheme == "http":
-		return httpCheck(u), nil
+		return httpCheck(dialer, u), nil
 	case u.Scheme != "grpc" && u.Scheme != "tcp":
 		return nil, fmt.Errorf("%s:// cannot be probed: %s", u.Scheme, forms)
 	case u.Port() == "":
 		return nil, errors.New("the URL has no port: " + forms)
 	case u.Scheme == "grpc":
-		return grpcCheck(u.Host, strings.TrimPrefix(u.Path, "/")), nil
+		return grpcCheck(dialer, u.Host, strings.TrimPrefix(u.Path, "/")), nil
 	}
-	return TCP(u.Host), nil
-}
-
-// dial may take from the reserve of descriptors, so that a crowd of callers does not stop the probe.
-func dial(ctx context.Context, network, addr string) (net.Conn, error) {
-	return shortage.Dial(ctx, addr, func(ctx context.Context, addr string) (net.Conn, error) {
-		return direct.Dial(ctx, network, addr)
-	})
+	return TCP(dialer, u.Host), nil
 }
 
 // TCP passes while addr accepts connections.
-func TCP(addr string) Check {
+func TCP(dialer *app.Dialer, addr string) Check {
 	return func(ctx context.Context) error {
-		conn, err := dial(ctx, "tcp", addr)
+		conn, err := dialer.Probe(ctx, "tcp", addr)
 		if err != nil {
 			return err
 		}
@@ -64,9 +55,9 @@ func TCP(addr string) Check {
 }
 
 // httpCheck passes on a status from 200 to 399, as the kubelet's does.
-func httpCheck(u *url.URL) Check {
+func httpCheck(dialer *app.Dialer, u *url.URL) Check {
 	client := &http.Client{
-		Transport:     &http.Transport{DialContext: dial, DisableKeepAlives: true},
+		Transport:     &http.Transport{DialContext: dialer.Probe, DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	shown := "http://" + u.Host + u.EscapedPath() // the reason goes to the cluster, so no password or query

@@ -11,6 +11,8 @@ import (
 	"net/http"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/meshcon/meshcon/meshcon/agent/internal/app"
 )
 
 // One call of grpc.health.v1 is written out here, because grpc-go would add
@@ -25,10 +27,10 @@ const (
 	codeMissing = "12" // UNIMPLEMENTED: no health service
 )
 
-func grpcCheck(addr, service string) Check {
+func grpcCheck(dialer *app.Dialer, addr, service string) Check {
 	message := protowire.AppendString(protowire.AppendTag(nil, 1, protowire.BytesType), service)
 	request := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
-	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true, Protocols: new(http.Protocols)}
+	transport := &http.Transport{DialContext: dialer.Probe, DisableKeepAlives: true, Protocols: new(http.Protocols)}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	return func(ctx context.Context) error {
 		if err := callHealth(ctx, transport, addr, request); err != nil {

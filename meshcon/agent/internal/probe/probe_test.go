@@ -20,6 +20,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/meshcon/meshcon/meshcon/agent/internal/app"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/fake"
 )
 
@@ -28,7 +29,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // expect probes url, which must pass if want is empty, and otherwise fail with those words.
 func expect(t *testing.T, url, want string) {
 	t.Helper()
-	check, err := Parse(url)
+	check, err := Parse(url, new(app.Dialer))
 	if err == nil {
 		err = check(t.Context())
 	}
@@ -127,7 +128,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, s string) {
-		if check, err := Parse(s); (check == nil) == (err == nil) {
+		if check, err := Parse(s, new(app.Dialer)); (check == nil) == (err == nil) {
 			t.Errorf("want a check or an error, got %v", err)
 		}
 	})

@@ -77,12 +77,17 @@ func Dial(ctx context.Context, addr string, dial func(ctx context.Context, addr 
 		return conn, nil
 	}
 	host, port, _ := net.SplitHostPort(addr)
-	if _, notIP := netip.ParseAddr(host); notIP == nil || !errors.Is(err, syscall.ECONNREFUSED) {
-		return nil, Explain(err)
-	}
 	// Go reports only the first address of a name. For localhost, a refusal at ::1
 	// would hide a shortage at 127.0.0.1, where the app is.
-	ips, _ := direct.Resolver().LookupHost(ctx, host)
+	var ips []string
+	switch _, notIP := netip.ParseAddr(host); {
+	case strings.EqualFold(host, "localhost") && !Is(Explain(err)):
+		ips = []string{"127.0.0.1", "::1"} // /etc/hosts may list only one of them, or neither
+	case notIP != nil && errors.Is(err, syscall.ECONNREFUSED):
+		ips, _ = direct.Resolver().LookupHost(ctx, host)
+	default:
+		return nil, Explain(err)
+	}
 	for _, ip := range ips {
 		conn, again := dial(ctx, net.JoinHostPort(ip, port))
 		if again = Explain(again); again == nil || Is(again) {

@@ -10,14 +10,18 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/once"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
 	"github.com/meshcon/meshcon/pkg/relay"
 )
 
-// A Ledger accounts for the connections of one path: inbound or outbound.
+// A Ledger accounts for the connections of one path: inbound, outbound or external. A UDP flow counts as a connection.
 type Ledger struct {
+	// Flows bounds the path's UDP flows, and has its drops counted.
+	Flows *datagram.Table
+
 	log      *slog.Logger
 	logged   once.Causes
 	meter    relay.Meter
@@ -36,6 +40,10 @@ func NewLedger(path string, registry prometheus.Registerer, log *slog.Logger) *L
 	l.failures = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "meshcon_agent_connection_failures_total", Help: "Connections that did not reach their target.",
 	}, []string{"reason"})
+	drops := with.NewCounterVec(prometheus.CounterOpts{
+		Name: "meshcon_agent_datagrams_dropped_total", Help: "UDP datagrams that were dropped.",
+	}, []string{"reason"})
+	l.Flows = datagram.NewTable(func(why datagram.Drop) { drops.WithLabelValues(string(why)).Inc() })
 	with.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "meshcon_agent_connections_open", Help: "Connections open now.",
 	}, func() float64 { return float64(l.Open()) })
