@@ -57,7 +57,7 @@ func TestTheAgentNamesAWrongFlagAndItsFix(t *testing.T) {
 		{"--ca-file /no/such/file", 1, "check the path"},
 		{"--ca-file " + w.File("ca.pem", "hello"), 1, "BEGIN CERTIFICATE"},
 		{"--proxy " + vm.App("busy").Addr, 1, "--proxy"},
-		{"-- no-such-program", 1, "PATH"},
+		{"-- no-such-program", 127, "PATH"},
 	} {
 		w.wantFailure(w.gateway.NewAgent(vm, w.shop, "hello", strings.Fields(c.args)...).Process, c.status, c.advice)
 	}

@@ -52,7 +52,10 @@ func TestMistakesGetOneMessageAndTheRightStatus(t *testing.T) {
 		{connection + "dial db.shop", 2, "not a name and a port"},
 		{connection + "dial db:80 --port http=80", 2, "unknown flag: --port"},
 		{connection + "--ca-file missing.pem", 1, "--ca-file"},
-		{connection + "-- no-such-command", 1, "check its name and PATH"},
+		{connection + "-- no-such-command", 127, "check its name and PATH"},
+		{connection + "-- ./no-such-command", 127, "check its name and PATH"},
+		{connection + "-- ./root_test.go", 126, "that you may execute it"},
+		{connection + "-- /", 126, "is a directory"},
 		{connection + "-- true", 1, "gave up after 200ms: no tunnel to the gateway at 127.0.0.1:1"},
 		{connection + "dial db:80", 1, "gave up after 200ms: no tunnel to the gateway at 127.0.0.1:1"},
 	} {

@@ -14,6 +14,7 @@ import (
 // wrap runs the agent for as long as a command lasts.
 func (o *options) wrap(cmd *cobra.Command, argv []string) error {
 	o.ProxyAddr = cmp.Or(o.ProxyAddr, "127.0.0.1:0")
+	app := logQuietly(cmd)
 	a, err := o.newAgent(cmd)
 	if err != nil {
 		return err
@@ -24,7 +25,9 @@ func (o *options) wrap(cmd *cobra.Command, argv []string) error {
 	return o.whileConnected(cmd.Context(), a, func() error {
 		cli.StopWithin(cmd, math.MaxInt64) // signals are the command's to answer
 		env := o.withAppPort(child.ProxyEnv(os.Environ(), a.ProxyAddr().String()))
-		status, err := child.Run(argv, env, child.Hooks{Terminating: a.Withdraw})
+		app.starting()
+		defer app.stopping()
+		status, err := child.Run(argv, env, child.Hooks{Terminating: func() { app.stopping(); a.Withdraw() }})
 		return cmp.Or(err, cli.Exit(status))
 	})
 }

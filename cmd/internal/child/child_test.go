@@ -19,12 +19,40 @@ func TestProxyVariablesAreReplacedInBothCases(t *testing.T) {
 		"HOME=/home/me", "GCE_METADATA_HOST=metadata.invalid:80",
 		"HTTP_PROXY=http://127.0.0.1:1080", "http_proxy=http://127.0.0.1:1080",
 		"HTTPS_PROXY=http://127.0.0.1:1080", "https_proxy=http://127.0.0.1:1080",
-		"ALL_PROXY=socks5h://127.0.0.1:1080", "all_proxy=socks5h://127.0.0.1:1080",
+		"ALL_PROXY=http://127.0.0.1:1080", "all_proxy=http://127.0.0.1:1080",
 		"NO_PROXY=" + exempt, "no_proxy=" + exempt,
+		"NODE_USE_ENV_PROXY=1",
+		"JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort=1080 -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort=1080" +
+			" -Dhttp.nonProxyHosts=localhost|127.*|127.0.0.1|[::1]|169.254.169.254|metadata|metadata.google.internal|metadata.invalid|*.metadata.invalid|*.corp.invalid",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
+}
+
+func TestTheUsersOwnSettingsForJavaAndNodeAreKept(t *testing.T) {
+	const own = `-Xmx1g -Dname="a  b" -Dhttp.nonProxyHosts='*.corp.invalid|*.svc'`
+	env := ProxyEnv([]string{"JAVA_TOOL_OPTIONS=" + own, "NODE_USE_ENV_PROXY=0", "NO_PROXY=10.0.0.0/8,a b"}, "127.0.0.1:1")
+	added, kept := strings.CutPrefix(env[len(env)-1], "JAVA_TOOL_OPTIONS="+own+" ")
+	if !kept || !slices.Contains(env, "NODE_USE_ENV_PROXY=0") || !strings.Contains(added, "|*.corp.invalid|") ||
+		strings.Contains(added, "svc") || strings.Contains(added, "/8") || len(strings.Fields(added)) != 5 {
+		t.Errorf("got %q", env)
+	}
+}
+
+func FuzzASecondWrapperReplacesTheFirst(f *testing.F) {
+	f.Add("", "")
+	f.Add("-Xmx1g -Dhttp.proxyHost=corp -Dhttp.nonProxyHosts=a|*.b ", "c.invalid,.d,::2,"+strings.Repeat("e", 600))
+	f.Fuzz(func(t *testing.T, options, noProxy string) {
+		env := []string{"JAVA_TOOL_OPTIONS=" + options, "NO_PROXY=" + noProxy}
+		once, twice := ProxyEnv(env, "[::1]:2"), ProxyEnv(ProxyEnv(env, "127.0.0.1:1"), "[::1]:2")
+		if diff := cmp.Diff(once, twice); diff != "" {
+			t.Error(diff)
+		}
+		if java := once[len(once)-1]; len(java) > len(options)+700 {
+			t.Errorf("the options grew to %d bytes", len(java))
+		}
+	})
 }
 
 func FuzzNoProxy(f *testing.F) {
@@ -53,6 +81,8 @@ func TestSignalsArePassedOnAndTheStatusIsReturned(t *testing.T) {
 		{"exit $WANT", 3, false},
 		{"kill -KILL $$", 137, false},
 		{"trap 'exit 10' USR1; kill -USR1 $PPID" + await, 10, false},
+		{"trap 'exit 14' ALRM; kill -ALRM $PPID" + await, 14, false},
+		{"trap 'exit 28' WINCH; kill -WINCH $PPID" + await, 28, false},
 		{"trap 'exit 15' TERM; kill -TERM $PPID" + await, 15, true},
 	} {
 		terminated := false

@@ -24,11 +24,22 @@ func Logger(cmd *cobra.Command) *slog.Logger {
 		// Go would end the program when the reader leaves. Unlike Ignore, this is not inherited by commands.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 		handler := newHandler(inv.stderr, isTerminal(inv.stderr.out), slog.Level(inv.level))
+		if inv.filter != nil {
+			handler = inv.filter(handler)
+		}
 		inv.log = slog.New(lossyHandler{handler, inv.stderr})
 		slog.SetDefault(inv.log)
 		StopWithin(cmd, math.MaxInt64) // a server knows how long it drains
 	}
 	return inv.log
+}
+
+// DefaultLog says what a command logs unless the user has set --log-level: the records that pass
+// filter, which may be nil, and are at least of level least. It must be called before [Logger].
+func DefaultLog(cmd *cobra.Command, least slog.Level, filter func(slog.Handler) slog.Handler) {
+	if inv := invocationOf(cmd); !cmd.Flag("log-level").Changed {
+		inv.level, inv.filter = level(least), filter
+	}
 }
 
 // A lossyHandler lets the programs export a count of the lines that were lost.

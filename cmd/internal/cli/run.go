@@ -42,6 +42,7 @@ func StopWithin(cmd *cobra.Command, grace time.Duration) { invocationOf(cmd).gra
 // invocation is the state of one Execute, carried in the command's context.
 type invocation struct {
 	level   level
+	filter  func(slog.Handler) slog.Handler // nil unless [DefaultLog] set one
 	stderr  *lineQueue
 	grace   atomic.Int64 // a time.Duration
 	stray   error        // an argument that was given with --help or --version
@@ -127,6 +128,9 @@ func (inv *invocation) report(cmd *cobra.Command, err error) int {
 		inv.log.Error(err.Error())
 	} else {
 		_, _ = fmt.Fprintf(stderr, "%s: %v\n", name, err)
+	}
+	if failure, ok := errors.AsType[statusError](err); ok {
+		return failure.status
 	}
 	return 1
 }
