@@ -35,31 +35,18 @@ Every flag --a-b can also be set as MESHCON_A_B, with commas between the items o
 
   # Run one command with the cluster's names
   meshcon-agent -- curl http://api.shop/`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			switch dash := cmd.ArgsLenAtDash(); {
-			case len(args) > 0 && dash != 0 && len(o.GatewayHeaders) > 0:
-				// It may be the secret half of a header that was not quoted.
-				return cli.Usagef(`unexpected argument: quote each --gateway-header "NAME: VALUE", and a command to run goes after --`)
-			case len(args) > 0 && dash != 0:
-				return cli.Usagef("unexpected argument %q: a command to run goes after --", args[0])
-			case len(args) == 0 && dash == 0:
-				return cli.Usagef("no command follows --")
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if o.serving, o.wrapping = true, len(args) > 0; o.wrapping {
-				return o.wrap(cmd, args)
-			}
-			a, err := o.newAgent(cmd)
-			if err != nil {
-				return err
-			}
-			return a.Run(cmd.Context())
-		},
+		Args: func(cmd *cobra.Command, args []string) error { return o.checkArgs(cmd, args, 0) },
+		RunE: o.run,
 	}
 	// The flags of a command whose -- was forgotten are not ours.
 	cmd.Flags().SetInterspersed(false)
+	o.addFlags(cmd)
+	cmd.AddCommand(dialCommand(&o))
+	return cmd
+}
+
+// addFlags adds all of the agent's flags.
+func (o *options) addFlags(cmd *cobra.Command) {
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		if slices.ContainsFunc(o.GatewayHeaders, func(h string) bool { return strings.HasSuffix(h, ":") }) {
 			return errors.New(`a --gateway-header has no value: quote it, as "NAME: VALUE"`) // err would show the value
@@ -69,6 +56,38 @@ Every flag --a-b can also be set as MESHCON_A_B, with commas between the items o
 	o.addConnectionFlags(cmd.PersistentFlags())
 	o.addServingFlags(cmd.Flags())
 	o.addIngressFlags(cmd.Flags())
-	cmd.AddCommand(dialCommand(&o))
-	return cmd
+}
+
+// checkArgs allows a number of arguments before the --, and a command after it.
+func (o *options) checkArgs(cmd *cobra.Command, args []string, allowed int) error {
+	switch own, argv := SplitArgs(cmd, args); {
+	case len(own) > allowed && len(o.GatewayHeaders) > 0:
+		// It may be the secret half of a header that was not quoted.
+		return cli.Usagef(`unexpected argument: quote each --gateway-header "NAME: VALUE", and a command to run goes after --`)
+	case len(own) > allowed:
+		return cli.Usagef("unexpected argument %q: a command to run goes after --", own[allowed])
+	case len(argv) == 0 && cmd.ArgsLenAtDash() >= 0:
+		return cli.Usagef("no command follows --")
+	}
+	return nil
+}
+
+// SplitArgs returns the arguments before the --, and the command after it.
+func SplitArgs(cmd *cobra.Command, args []string) (own, argv []string) {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		return args[:dash], args[dash:]
+	}
+	return args, nil
+}
+
+// run runs the agent until it is stopped or, given a command, until that ends.
+func (o *options) run(cmd *cobra.Command, argv []string) error {
+	if o.serving, o.wrapping = true, len(argv) > 0; o.wrapping {
+		return o.wrap(cmd, argv)
+	}
+	a, err := o.newAgent(cmd)
+	if err != nil {
+		return err
+	}
+	return a.Run(cmd.Context())
 }
