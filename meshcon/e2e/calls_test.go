@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"golang.org/x/net/proxy"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/app"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
@@ -160,18 +159,6 @@ func TestCallsAreSpreadOverTheEndpointsThatAnswer(t *testing.T) {
 	w.Eventually("calls to leave the terminating Pod", func() error { return lab.Is(w.tally(20, vm.call, "db:80")["b"], 20) })
 	pods["b"].Delete()
 	vm.waitCall("db:80", "a")
-}
-
-func TestOneEndpointOfAHeadlessServiceHasAName(t *testing.T) {
-	w := newWorld(t)
-	for _, name := range []string{"db-0", "db-1"} {
-		w.Pod(w.shop, name, lab.Label("app", "db"), func(p *corev1.Pod) { p.Spec.Hostname, p.Spec.Subdomain = name, "db" }).App(name)
-	}
-	w.Service(w.shop, "db", func(s *corev1.Service) { s.Spec.ClusterIP = corev1.ClusterIPNone })
-	w.Workload(w.shop, "job", anyService)
-	vm := w.caller(w.shop, "job")
-	vm.waitCall("db:80", "db-0", "db-1")
-	w.Must(lab.Is(w.tally(20, vm.call, "db-1.db."+w.shop+":80")["db-1"], 20))
 }
 
 func TestOneRemoteWorkloadCallsAnother(t *testing.T) {

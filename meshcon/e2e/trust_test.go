@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net"
 	"net/http"
@@ -15,9 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
-	"github.com/meshcon/meshcon/meshcon/internal/refusal"
-	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
-	"github.com/meshcon/meshcon/meshcon/internal/tunnel/h2"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
 
@@ -114,53 +109,6 @@ func TestASliceInOurNameLeadsToNoOtherWorkload(t *testing.T) {
 	w.caller(w.shop, "copy", "--gateway", w.replica.Addr()).waitRefusal("copy:80", http.StatusServiceUnavailable, "no ready")
 	peer.Thaw()
 	w.waitNoSlice("copy")
-}
-
-// The agent checks names before it sends them, so this test speaks the protocol itself.
-func TestTheGatewayTakesOnlyNamesAndOnlyAfterAdmission(t *testing.T) {
-	w := newWorld(t)
-	db := w.Pod(w.shop, "db")
-	db.Serve(w.untouched())
-	w.Service(w.shop, "db")
-	w.Workload(w.shop, "job", anyService, "principals: [{serviceAccount: default}]")
-	w.WaitCondition(w.shop, "job", v1alpha1.ConditionAccepted, true)
-
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(w.gateway.MeshEnv("CAROOT_MESHCON")))
-	dial := func() tunnel.Session {
-		secure := tls.Client(w.Node().Connect(w.replica.Addr()), &tls.Config{RootCAs: roots, ServerName: tunnel.ServerName, NextProtos: []string{tunnel.ALPN}})
-		conn := h2.Client(secure, h2.Config{Accept: tunnel.Stream.Reset})
-		t.Cleanup(func() { conn.Close() })
-		return conn
-	}
-	open := func(conn tunnel.Session, authority string) (tunnel.Stream, error) {
-		stream, err := conn.Open(tunnel.Request{Authority: authority})
-		if err != nil {
-			return nil, err
-		}
-		return stream, stream.Await(t.Context())
-	}
-	if _, err := open(dial(), "db."+w.shop+":80"); err == nil {
-		t.Error("a call was taken before the hello")
-	}
-
-	conn := dial()
-	stream, err := open(conn, tunnel.ControlAuthority)
-	w.Must(err)
-	control := tunnel.NewControl(stream, tunnel.MaxMessageSize)
-	w.Must(control.Send(tunnel.Message{Hello: &tunnel.Hello{
-		Version: tunnel.Version, AgentID: "0123456789", Namespace: w.shop, Workload: "job", Token: w.Token(w.shop, "default", lab.Audience),
-	}}))
-	if answer, err := control.Receive(); answer.Welcome == nil {
-		t.Fatalf("got %+v, %v", answer, err)
-	}
-	local := w.Node().Serve(w.untouched()).Addr
-	for _, address := range []string{db.Addr(lab.PodPort), db.Addr6(lab.PodPort), w.ServiceAddr(w.shop, "db", 80), local} {
-		_, err := open(conn, address)
-		if refused := refusal.As(err); refused == nil || refused.Reason != refusal.BadName {
-			t.Errorf("%s: got %v, want it refused as no name", address, err)
-		}
-	}
 }
 
 func TestTheDefaultsGiveLittleAway(t *testing.T) {

@@ -51,12 +51,14 @@ type Service struct {
 	Type       corev1.ServiceType
 	Headless   bool
 	ClusterIPs []netip.Addr
-	Families   []corev1.IPFamily
-	Ports      []ServicePort
-	Selector   labels.Set
-	Consent    Consent
-	Balancer   Balancer
-	Waypoint   Waypoint
+	// ExternalName is set only for that type, and has no final dot.
+	ExternalName string
+	Families     []corev1.IPFamily
+	Ports        []ServicePort
+	Selector     labels.Set
+	Consent      Consent
+	Balancer     Balancer
+	Waypoint     Waypoint
 	// EntryFor names the workload, if this is its entry Service. ExportTo is Istio's annotation of that name.
 	EntryFor Key
 	ExportTo string
@@ -95,13 +97,15 @@ type ServicePort struct {
 // IsTCP reports whether the port's protocol is TCP.
 func (p ServicePort) IsTCP() bool { return p.Protocol == corev1.ProtocolTCP }
 
-// DescribePorts lists the TCP ports for a message.
+// DescribePorts lists the ports for a message.
 func (s *Service) DescribePorts() string {
 	var ports []string
 	for _, p := range s.Ports {
-		if p.IsTCP() {
-			ports = append(ports, strings.TrimSpace(fmt.Sprintf("%s %d", p.Name, p.Port)))
+		text := strings.TrimSpace(fmt.Sprintf("%s %d", p.Name, p.Port))
+		if !p.IsTCP() {
+			text += "/" + string(p.Protocol)
 		}
+		ports = append(ports, text)
 	}
 	if len(ports) == 0 {
 		return "it has none"

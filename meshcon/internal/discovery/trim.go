@@ -37,6 +37,9 @@ func TrimService(in *corev1.Service) *Service {
 		ExportTo:   in.Annotations[annotation.NetworkingExportTo.Name],
 		Traffic:    trimTraffic(in),
 	}
+	if in.Spec.Type == corev1.ServiceTypeExternalName {
+		out.ExternalName = strings.TrimSuffix(in.Spec.ExternalName, ".")
+	}
 	out.Sharers = trimSharers(in)
 	out.Applied = out.Ours() && kube.Applied(in, "ports", "selector", "externalName")
 	for _, p := range in.Spec.Ports {

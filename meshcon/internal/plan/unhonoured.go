@@ -18,9 +18,6 @@ func (u Unhonoured) String() string { return u.Field + ": " + u.Effect }
 
 // UnhonouredOutbound lists what a call from a workload does not honour of a Service.
 func UnhonouredOutbound(svc *discovery.Service) []Unhonoured {
-	if svc.Type == corev1.ServiceTypeExternalName {
-		return []Unhonoured{{"spec.externalName", "the gateway does not follow it, so call that name directly"}}
-	}
 	var found []Unhonoured
 	note := func(set bool, field, effect string) {
 		if set {
@@ -35,7 +32,6 @@ func UnhonouredOutbound(svc *discovery.Service) []Unhonoured {
 		note(t.TopologyAware, "the annotation "+corev1.AnnotationTopologyMode, anyZone)
 	}
 	note(svc.Traffic.HasExternalIPs, "spec.externalIPs", "the gateway does not carry calls to these addresses, so call the Service by name")
-	note(len(svc.Ports) == 0, "spec.ports", "a workload can call only the ports that a Service lists, and it lists none")
 	for i, p := range svc.Ports {
 		note(!p.IsTCP(), fmt.Sprintf("spec.ports[%d].protocol", i), fmt.Sprintf("only TCP is carried, so a workload cannot call %d/%s", p.Port, p.Protocol))
 	}

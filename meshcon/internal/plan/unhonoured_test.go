@@ -12,7 +12,9 @@ import (
 
 // A new release of Kubernetes that adds a field fails this test, until someone decides what it means for a workload's calls.
 func TestEachFieldOfAServiceIsHonouredOutboundOrReported(t *testing.T) {
-	honoured := []string{"Selector", "ClusterIP", "ClusterIPs", "IPFamilies", "IPFamilyPolicy", "PublishNotReadyAddresses", "SessionAffinity", "SessionAffinityConfig"}
+	honoured := []string{
+		"Type", "ExternalName", "Selector", "ClusterIP", "ClusterIPs", "IPFamilies", "IPFamilyPolicy", "PublishNotReadyAddresses", "SessionAffinity", "SessionAffinityConfig",
+	}
 	onlyForCallersFromOutside := []string{
 		"ExternalTrafficPolicy", "HealthCheckNodePort", "AllocateLoadBalancerNodePorts", "LoadBalancerClass", "LoadBalancerIP", "LoadBalancerSourceRanges",
 	}
@@ -20,8 +22,6 @@ func TestEachFieldOfAServiceIsHonouredOutboundOrReported(t *testing.T) {
 		spec corev1.ServiceSpec
 		want string
 	}{
-		"Type":                  {corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName}, "spec.externalName"},
-		"ExternalName":          {corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "db.example"}, "spec.externalName"},
 		"ExternalIPs":           {corev1.ServiceSpec{ExternalIPs: []string{"192.0.2.1"}}, "spec.externalIPs"},
 		"InternalTrafficPolicy": {corev1.ServiceSpec{InternalTrafficPolicy: new(corev1.ServiceInternalTrafficPolicyLocal)}, "spec.internalTrafficPolicy"},
 		"TrafficDistribution":   {corev1.ServiceSpec{TrafficDistribution: new("PreferSameZone")}, "spec.trafficDistribution"},

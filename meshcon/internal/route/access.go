@@ -1,10 +1,7 @@
 package route
 
 import (
-	"cmp"
 	"slices"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
@@ -12,63 +9,6 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
-
-// ServiceKey is the key of the Service that a target names.
-func ServiceKey(t tunnel.ServicePort) discovery.Key {
-	return discovery.Key{Namespace: t.Namespace, Name: t.Service}
-}
-
-// MayCall decides whether a workload may call a target, whose Service is nil if it does
-// not exist. A caller with no egress rule for it is not told whether the Service exists.
-func MayCall(caller *discovery.Workload, t tunnel.ServicePort, svc *discovery.Service) *refusal.Error {
-	var named, allowed bool
-	for _, rule := range caller.Spec.Egress {
-		if cmp.Or(rule.Namespace, caller.Namespace) == t.Namespace && (rule.Service == discovery.Wildcard || rule.Service == t.Service) {
-			named = true
-			allowed = allowed || len(rule.Ports) == 0 || slices.Contains(rule.Ports, int32(t.Port))
-		}
-	}
-	switch {
-	case !named:
-		return refusal.New(refusal.Forbidden, "%s may not call %s: add it to spec.egress", caller.Key, ServiceKey(t))
-	case !allowed:
-		return refusal.New(refusal.Forbidden, "%s may not call %s on port %d: add the port to its rule in spec.egress", caller.Key, ServiceKey(t), t.Port)
-	case t.Namespace == caller.Namespace:
-		return nil
-	case svc == nil:
-		return noService(t)
-	case !svc.Consent.TakesCallsFrom(caller.Namespace):
-		return refusal.New(refusal.Forbidden, "Service %s does not take calls from %s: add %q to its annotation %s",
-			svc.Key, caller.Key, caller.Namespace, v1alpha1.AnnotationRemoteCallers)
-	}
-	return nil
-}
-
-// PortOf returns the Service port that a target names.
-func PortOf(t tunnel.ServicePort, svc *discovery.Service) (discovery.ServicePort, *refusal.Error) {
-	switch {
-	case svc == nil:
-		return discovery.ServicePort{}, noService(t)
-	case svc.Type == corev1.ServiceTypeExternalName:
-		return discovery.ServicePort{}, refusal.New(refusal.Forbidden,
-			"Service %s is an ExternalName, which the gateway does not follow: call that name directly", svc.Key)
-	case t.Host != "" && !svc.Headless:
-		return discovery.ServicePort{}, refusal.New(refusal.BadName,
-			"Service %s is not headless, so %q names none of its endpoints: call %s.%s", svc.Key, t.Host, t.Service, t.Namespace)
-	}
-	for _, p := range svc.Ports {
-		if p.Port == t.Port && p.IsTCP() && t.Protocol == tunnel.TCP {
-			return p, nil
-		}
-	}
-	return discovery.ServicePort{}, refusal.New(refusal.NoPort,
-		"Service %s has no TCP port %d (%s): call one of its ports", svc.Key, t.Port, svc.DescribePorts())
-}
-
-func noService(t tunnel.ServicePort) *refusal.Error {
-	return refusal.New(refusal.NoService,
-		"there is no Service %s: check the name, and that the gateway watches its namespace", ServiceKey(t))
-}
 
 // OpenToAll reports whether a workload takes callers of any origin.
 func OpenToAll(w *discovery.Workload) bool {

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
@@ -91,18 +90,18 @@ func TestATargetNamesATCPPortOfItsService(t *testing.T) {
 		advice  string
 	}{
 		"its port":              {"", 5432, db(), "", ""},
-		"another port":          {"", 80, db(), refusal.NoPort, "(it has sql 5432)"},
+		"another port":          {"", 80, db(), refusal.NoPort, "(it has dns 53/UDP, sql 5432)"},
 		"a UDP port":            {"", 53, db(), refusal.NoPort, "no TCP port 53"},
 		"no Service":            {"", 5432, nil, refusal.NoService, "shop/db"},
-		"an ExternalName":       {"", 5432, fixture.Edited(db(), func(s *discovery.Service) { s.Type = corev1.ServiceTypeExternalName }), refusal.Forbidden, "ExternalName"},
-		"a host of a ClusterIP": {"db-0", 5432, db(), refusal.BadName, "call db.shop"},
+		"an ExternalName":       {"", 5432, fixture.Edited(db(), func(s *discovery.Service) { s.ExternalName = "db.example" }), refusal.Forbidden, "ExternalName"},
+		"a host of a ClusterIP": {"db-0", 5432, db(), "", ""},
 		"a host of a headless":  {"db-0", 5432, fixture.Edited(db(), func(s *discovery.Service) { s.Headless = true }), "", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			port, refused := PortOf(tunnel.ServicePort{Host: c.host, Service: "db", Namespace: "shop", Port: c.port}, c.service)
+			d, refused := Listed(tunnel.ServicePort{Host: c.host, Service: "db", Namespace: "shop", Port: c.port}, c.service)
 			wantRefusal(t, refused, c.reason, c.advice)
-			if refused == nil && port.Name != "sql" {
-				t.Errorf("got port %q, want sql", port.Name)
+			if refused == nil && d.Port.Name != "sql" {
+				t.Errorf("got port %q, want sql", d.Port.Name)
 			}
 		})
 	}

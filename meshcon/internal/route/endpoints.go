@@ -9,6 +9,7 @@ import (
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
+	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
 
@@ -35,31 +36,13 @@ func (e Endpoints) compact() Endpoints {
 	return Endpoints{Ready: slices.Compact(e.Ready), Terminating: slices.Compact(e.Terminating)}
 }
 
-// PodEndpoints returns what stands behind a Service port, apart from remote
-// workloads. A host picks one endpoint of a headless Service. Each endpoint
-// must still pass [MayDial].
-func PodEndpoints(m *discovery.Mirror, service discovery.Key, portName, host string) Endpoints {
+// PeerEndpoints returns the other replicas' listeners for a port of a remote workload.
+func PeerEndpoints(m *discovery.Mirror, remote Remote, self string) Endpoints {
 	var found Endpoints
-	for _, s := range m.SlicesOf(service) {
-		port, ok := slicePort(s, portName)
-		if !ok || s.Ours {
-			continue
-		}
-		for _, e := range s.Endpoints {
-			if host == "" || host == e.Hostname {
-				found.add(e, port)
-			}
-		}
-	}
-	return found.compact()
-}
-
-// PeerEndpoints returns the other replicas' listeners for a Service port of a workload.
-func PeerEndpoints(m *discovery.Mirror, workload discovery.Key, portName, self string) Endpoints {
-	var found Endpoints
+	workload := remote.Workload.Key
 	w := m.Workload(workload)
 	for _, s := range m.SlicesFor(workload) {
-		port, ok := slicePort(s, portName)
+		port, ok := slicePort(s, remote.Published, plan.KubeProtocol(remote.Port.Protocol))
 		if !ok || s.Gateway == self || len(s.Endpoints) == 0 || w != nil && !plan.Backs(w, s) {
 			continue
 		}
@@ -82,9 +65,9 @@ func contested(m *discovery.Mirror, replica *discovery.Replica, port uint16, wor
 	})
 }
 
-func slicePort(s *discovery.Slice, name string) (uint16, bool) {
+func slicePort(s *discovery.Slice, name string, protocol corev1.Protocol) (uint16, bool) {
 	for _, p := range s.Ports {
-		if p.Name == name && p.Protocol == corev1.ProtocolTCP {
+		if p.Name == name && p.Protocol == protocol {
 			return p.Port, true
 		}
 	}
@@ -117,6 +100,14 @@ var metadataServers = []netip.Addr{
 	netip.MustParseAddr("fd20:ce::254"),    // Google Cloud
 	netip.MustParseAddr("168.63.129.16"),   // Azure
 	netip.MustParseAddr("100.100.100.200"), // Alibaba Cloud
+}
+
+// MayUse is [MayDial] for an endpoint of a Service, as a refusal.
+func MayUse(m *discovery.Mirror, service discovery.Key, addr netip.Addr) *refusal.Error {
+	if err := MayDial(m, service.Namespace, addr); err != nil {
+		return refusal.New(refusal.Forbidden, "an endpoint of Service %s is not allowed: %v: correct its EndpointSlice", service, err)
+	}
+	return nil
 }
 
 // MayDial refuses an endpoint that would bypass another owner's access rules, such as a Pod

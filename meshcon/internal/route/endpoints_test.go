@@ -64,7 +64,7 @@ func TestPodEndpointsComeFromEverySliceWithThePort(t *testing.T) {
 		{"http", "db-9", "[] []"},
 		{"", "", "[10.0.0.6:80] []"},
 	} {
-		if e := PodEndpoints(m, fixture.Key("shop/db"), c.port, c.host); fmt.Sprint(e.Ready, e.Terminating) != c.want {
+		if e := PodEndpoints(m, Destination{Service: fixture.Service("shop/db"), Port: fixture.TCPPort(c.port, 80), Host: c.host}); fmt.Sprint(e.Ready, e.Terminating) != c.want {
 			t.Errorf("port %q of host %q: got %v, want %s", c.port, c.host, e, c.want)
 		}
 	}
@@ -87,7 +87,7 @@ func TestPodEndpointsDoNotDependOnHowTheyAreSliced(t *testing.T) {
 				want = append(want, netip.AddrPortFrom(e.Addr, 80))
 			}
 		}
-		if got := PodEndpoints(mirrorWith(parts...), fixture.Key("shop/db"), "http", ""); !slices.Equal(got.Ready, want) || len(got.Terminating) > 0 {
+		if got := PodEndpoints(mirrorWith(parts...), Destination{Service: fixture.Service("shop/db"), Port: fixture.TCPPort("http", 80)}); !slices.Equal(got.Ready, want) || len(got.Terminating) > 0 {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
@@ -108,7 +108,7 @@ func TestOnlyAPeersOwnListenerIsForwardedTo(t *testing.T) {
 		"another's, by IPv6":        {[]*discovery.Slice{good, publishedAt("pay/api", "gw-2", "[fd00::2]:20000")}, 0},
 		"a slice with no endpoints": {[]*discovery.Slice{fixture.Edited(publishedAt("shop/hello", "gw-2", "10.0.9.2:20000"), func(s *discovery.Slice) { s.Endpoints = nil })}, 0},
 	} {
-		if got := PeerEndpoints(mirrorWith(c.slices...), fixture.Key("shop/hello"), "http", "gw-1"); len(got.Ready) != c.want {
+		if got := PeerEndpoints(mirrorWith(c.slices...), Remote{Workload: fixture.Workload("shop/hello"), Published: "http"}, "gw-1"); len(got.Ready) != c.want {
 			t.Errorf("%s: got %v, want %d endpoints", name, got, c.want)
 		}
 	}

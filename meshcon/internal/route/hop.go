@@ -108,7 +108,7 @@ func (mesh Mesh) Uncallable(m *discovery.Mirror, w *discovery.Workload) (service
 		svc := m.Service(discovery.Key{Namespace: cmp.Or(rule.Namespace, w.Namespace), Name: rule.Service})
 		if svc != nil && slices.ContainsFunc(svc.Ports, func(p discovery.ServicePort) bool {
 			target := tunnel.ServicePort{Namespace: svc.Namespace, Service: svc.Name, Port: p.Port}
-			return MayCall(w, target, svc) == nil && mesh.onlyMTLS(m, svc, p)
+			return p.IsTCP() && MayCall(w, target, svc) == nil && mesh.onlyMTLS(m, svc, p)
 		}) {
 			services = append(services, svc.Key)
 		}
@@ -117,7 +117,7 @@ func (mesh Mesh) Uncallable(m *discovery.Mirror, w *discovery.Workload) (service
 }
 
 func (mesh Mesh) onlyMTLS(m *discovery.Mirror, svc *discovery.Service, port discovery.ServicePort) bool {
-	r, _ := InMesh(m, svc, port, "") // with a refusal it is empty
+	r, _ := InMesh(m, Destination{Service: svc, Port: port}) // with a refusal it is empty
 	plainPod := func(addr netip.AddrPort) bool { hop, _ := mesh.HopToPod(m, r, addr); return hop.Peer == nil }
 	plainRemote := func(b Remote) bool { return !b.Workload.InMesh() }
 	return len(r.Pods.Ready)+len(r.Remotes) > 0 && !slices.ContainsFunc(r.Pods.Ready, plainPod) && !slices.ContainsFunc(r.Remotes, plainRemote)

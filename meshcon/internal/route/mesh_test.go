@@ -49,7 +49,7 @@ func TestAPodIsCalledAsItSpeaksAndNeverOnAGuess(t *testing.T) {
 		m := discovery.New()
 		svc := fixture.Selecting(m, "shop/db", "grpc-web", 80, intstr.FromInt32(8080))
 		backing(m, svc, addr, "db-0")
-		route, _ := InMesh(m, svc, svc.Ports[0], "")
+		route, _ := InMesh(m, Destination{Service: svc, Port: svc.Ports[0]})
 		if hop, ok := mesh.HopToPod(m, route, addr); ok {
 			t.Errorf("a Pod that the mirror lacks is called by %+v", hop)
 		}
@@ -97,7 +97,7 @@ func TestWhichServicesHaveAWaypoint(t *testing.T) {
 		if svc.Waypoint = c.service; !c.headless {
 			svc.ClusterIPs = fixture.Addrs("10.96.0.9")
 		}
-		if route, refused := InMesh(m, svc, svc.Ports[0], ""); refused != nil || route.Endpoints().String() != c.want {
+		if route, refused := InMesh(m, Destination{Service: svc, Port: svc.Ports[0]}); refused != nil || route.Endpoints().String() != c.want {
 			t.Errorf("%s: got %+v, %v, want the endpoints of %s", name, route, refused, c.want)
 		}
 	}

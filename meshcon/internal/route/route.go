@@ -17,12 +17,9 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
 
-// A Route is the backends of a Service port that one kind of call may use.
+// A Route is the backends of a destination that one kind of call may use.
 type Route struct {
-	Service *discovery.Service
-	Port    discovery.ServicePort
-	// Host picks one endpoint of a headless Service.
-	Host string
+	Destination
 	// Waypoint is set if the call must go through one. Pods then holds the waypoint's endpoints.
 	Waypoint *discovery.Service
 	Pods     Endpoints
@@ -50,27 +47,31 @@ func (NoMeshRules) Subset(discovery.Key, string) (labels.Set, bool) { return nil
 func (NoMeshRules) MTLSDisabledBy(string, labels.Set, uint16) string { return "" }
 
 // Plain is for bytes that the backend's app reads itself.
-func Plain(m *discovery.Mirror, svc *discovery.Service, port discovery.ServicePort, host string) Route {
-	return Route{Service: svc, Port: port, Host: host, Pods: PodEndpoints(m, svc.Key, port.Name, host), Remotes: Remotes(m, svc, port.Name)}
+func Plain(m *discovery.Mirror, d Destination) Route {
+	r := Route{Destination: d, Pods: PodEndpoints(m, d)}
+	if !d.OneEndpoint() && !d.Unlisted {
+		r.Remotes = Remotes(m, d.Service, d.Port.Name)
+	}
+	return r
 }
 
 // InMesh is for a caller that can speak to any backend. It leads through the
 // Service's waypoint, if it has one, since its policies are enforced there.
-func InMesh(m *discovery.Mirror, svc *discovery.Service, port discovery.ServicePort, host string) (Route, *refusal.Error) {
-	waypoint, refused := waypointOf(m, svc)
-	if refused != nil {
+func InMesh(m *discovery.Mirror, d Destination) (Route, *refusal.Error) {
+	waypoint, refused := waypointOf(m, d.Service)
+	if refused = cmp.Or(d.mayBypassWaypoint(m, d.Service), refused); refused != nil {
 		return Route{}, refused
 	}
 	if waypoint == nil {
-		r := Plain(m, svc, port, host)
-		if host == "" {
-			r.Remotes = append(r.Remotes, meshRemotes(m, svc, port)...)
+		r := Plain(m, d)
+		if !d.OneEndpoint() && !d.Unlisted {
+			r.Remotes = append(r.Remotes, meshRemotes(m, d.Service, d.Port)...)
 		}
 		return r, nil
 	}
-	r := Route{Service: svc, Port: port, Waypoint: waypoint}
+	r := Route{Destination: d, Waypoint: waypoint}
 	if i := slices.IndexFunc(waypoint.Ports, func(p discovery.ServicePort) bool { return p.Port == mtls.HBONEPort }); i >= 0 {
-		r.Pods = PodEndpoints(m, waypoint.Key, waypoint.Ports[i].Name, "")
+		r.Pods = PodEndpoints(m, Destination{Service: waypoint, Port: waypoint.Ports[i]})
 	}
 	return r, nil
 }
@@ -85,8 +86,8 @@ func ForSidecar(m *discovery.Mirror, rules MeshRules, svc *discovery.Service, po
 		}
 		selector = set.AsSelectorPreValidated()
 	}
-	r := Route{Service: svc, Port: port}
-	r.Pods = PodEndpoints(m, svc.Key, port.Name, "").mapped(func(addr netip.AddrPort) (netip.AddrPort, bool) {
+	r := Route{Destination: Destination{Service: svc, Port: port}}
+	r.Pods = PodEndpoints(m, r.Destination).mapped(func(addr netip.AddrPort) (netip.AddrPort, bool) {
 		pod := m.PodAt(addr.Addr())
 		return addr, speaksMTLS(rules, pod, addr.Port()) && selector.Matches(pod.Mesh.Labels)
 	})
@@ -95,8 +96,8 @@ func ForSidecar(m *discovery.Mirror, rules MeshRules, svc *discovery.Service, po
 }
 
 // ForAmbient is for the inner HBONE of a double one. It keeps only the backends that can decrypt that.
-func ForAmbient(m *discovery.Mirror, svc *discovery.Service, port discovery.ServicePort, host string) (Route, *refusal.Error) {
-	r, refused := InMesh(m, svc, port, host)
+func ForAmbient(m *discovery.Mirror, d Destination) (Route, *refusal.Error) {
+	r, refused := InMesh(m, d)
 	if refused == nil && r.Waypoint == nil {
 		r.Remotes = slices.DeleteFunc(r.Remotes, func(b Remote) bool { return !b.Workload.InMesh() })
 		r.Pods = r.Pods.mapped(func(addr netip.AddrPort) (netip.AddrPort, bool) {

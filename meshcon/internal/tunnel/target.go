@@ -43,6 +43,9 @@ func (t Target) String() string {
 	if t.Addr.IsValid() {
 		return netip.AddrPortFrom(t.Addr, t.Port).String()
 	}
+	if t.Port == 0 { // a lookup
+		return t.Name
+	}
 	return net.JoinHostPort(t.Name, strconv.Itoa(int(t.Port)))
 }
 
@@ -92,7 +95,7 @@ func badName(target, why string) *refusal.Error {
 
 // A ServicePort is the port of a Service that a [Target] names.
 type ServicePort struct {
-	// Host is set when the name picks one endpoint of a headless Service.
+	// Host is set when the name picks one endpoint of the Service.
 	Host      string
 	Service   string
 	Namespace string

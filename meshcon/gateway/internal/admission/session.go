@@ -23,6 +23,9 @@ import (
 
 var errEarlyStream = errors.New("it opened a stream before it was admitted")
 
+// features are what a replica tells each agent that it can do.
+var features = tunnel.Features{tunnel.FeatureLookup, tunnel.FeatureAddress}
+
 // A session is the gateway's end of one tunnel.
 type session struct {
 	server *Server
@@ -90,7 +93,7 @@ func (t *session) run(state tunnel.State) error {
 	t.profile, t.replicas = t.profileOf(w), s.replicaCount()
 	t.link.SetOwner(t.workload.String())
 	t.welcomed.Store(true)
-	welcome := &tunnel.Welcome{Version: tunnel.Version, Identity: t.way.Identity, Profile: t.profile, Replicas: t.replicas}
+	welcome := &tunnel.Welcome{Version: tunnel.Version, Identity: t.way.Identity, Profile: t.profile, Replicas: t.replicas, Features: features}
 	if err := t.control.Send(tunnel.Message{Welcome: welcome}); err != nil {
 		return err
 	}

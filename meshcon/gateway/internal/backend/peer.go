@@ -11,12 +11,12 @@ import (
 	"github.com/meshcon/meshcon/pkg/relay"
 )
 
-// tryPeers forwards a call to other replicas that publish the workload. published is the port's name in their slices.
+// tryPeers forwards a call to other replicas that publish the workload.
 //
 // A peer port answers each call, so after its refusal the next replica can be tried. A replica of an
 // older version has none. Its listener for the workload gives no answer, so that is tried last.
-func (s *search) tryPeers(to destination, published string, ready bool) {
-	endpoints := route.PeerEndpoints(s.cfg.Mirror, to.workload, published, s.cfg.Replica)
+func (s *search) tryPeers(to destination, remote route.Remote, ready bool) {
+	endpoints := route.PeerEndpoints(s.cfg.Mirror, remote, s.cfg.Replica)
 	addrs := endpoints.Terminating
 	if ready {
 		addrs = endpoints.Ready

@@ -55,13 +55,13 @@ func (s *search) onRoute(r route.Route) (Backend, error) {
 		case len(remotes) > 0:
 			return noInstance(remotes[0].Workload.Key, remotes[0].Port)
 		}
-		return noEndpoint(r)
+		return noEndpoint(r, s.call.Target)
 	})
 }
 
 func (s *search) tryPod(r route.Route, endpoint netip.AddrPort) {
-	if err := route.MayDial(s.cfg.Mirror, r.Endpoints().Namespace, endpoint.Addr()); err != nil {
-		s.skip(refusal.New(refusal.Forbidden, "an endpoint of Service %s is not allowed: %v: correct its EndpointSlice", r.Endpoints(), err))
+	if refused := route.MayUse(s.cfg.Mirror, r.Endpoints(), endpoint.Addr()); refused != nil {
+		s.skip(refused)
 		return
 	}
 	hop, refused := s.hopToPod(r, endpoint)
@@ -91,15 +91,18 @@ func (s *search) tryRemote(r route.Route, remote *route.Remote, ready bool) {
 		s.tryLastResorts(to)
 	}
 	if !s.over() {
-		s.tryPeers(to, remote.Published, ready)
+		s.tryPeers(to, *remote, ready)
 	}
 	if s.found.Conn != nil {
 		s.found.Remote = remote
 	}
 }
 
-func noEndpoint(r route.Route) *refusal.Error {
+func noEndpoint(r route.Route, target string) *refusal.Error {
 	switch svc := r.Endpoints(); {
+	case r.Unlisted:
+		return refusal.New(refusal.NoEndpoint,
+			"%s leads to no ready endpoint: check its Pods, and list port %d in Service %s if they are on the host network or the port is Istio's", target, r.Port.Port, svc)
 	case r.Host != "":
 		return refusal.New(refusal.NoEndpoint, "Service %s has no ready endpoint with the host name %s: check the name, and its Pod", svc, r.Host)
 	case r.Waypoint != nil:

@@ -55,9 +55,9 @@ func (r *Router) remove(c *call) {
 	r.mu.Lock()
 	delete(r.calls, c)
 	for _, rule := range c.rules {
-		for _, key := range rule.reads {
-			if delete(r.byKey[key], c); len(r.byKey[key]) == 0 {
-				delete(r.byKey, key)
+		for _, read := range rule.reads {
+			if delete(r.byTopic[read], c); len(r.byTopic[read]) == 0 {
+				delete(r.byTopic, read)
 			}
 		}
 	}

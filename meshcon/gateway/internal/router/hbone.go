@@ -79,11 +79,11 @@ func (r *Router) connectInner(c *call, stream tunnel.Stream) (net.Conn, error) {
 	if refused != nil {
 		return nil, refused
 	}
-	port, refused := route.PortOf(target, svc)
+	d, refused := route.Listed(target, svc)
 	if refused != nil {
 		return nil, refused
 	}
-	to, refused := route.ForAmbient(r.Mirror, svc, port, target.Host)
+	to, refused := route.ForAmbient(r.Mirror, d)
 	if refused != nil {
 		return nil, refused
 	}

@@ -40,7 +40,7 @@ func (r *Router) connectInbound(c *call, to ports.Owner) (net.Conn, error) {
 		return nil, refused
 	}
 	by := discovery.Key{Namespace: to.Workload.Namespace, Name: to.Service}
-	if refused := r.require(c, func() *refusal.Error { return route.MayComeBy(r.Mirror, to.Workload, by) }, to.Workload, by); refused != nil {
+	if refused := r.require(c, func() *refusal.Error { return route.MayComeBy(r.Mirror, to.Workload, by) }, specs(to.Workload, by)); refused != nil {
 		return nil, refused
 	}
 

@@ -15,8 +15,12 @@ import (
 // maxTargetText bounds a name from an agent, as the access log gives it.
 const maxTargetText = 300
 
-// Outbound carries a call that an instance of a workload makes through its tunnel.
+// Outbound carries a call that an instance of a workload makes through its tunnel, or answers its lookup.
 func (r *Router) Outbound(workload discovery.Key, from *roster.Way, stream tunnel.Stream) {
+	if target, ok := tunnel.LookupIn(stream.Request()); ok {
+		r.lookup(workload, target.Name, stream)
+		return
+	}
 	c := r.begin(stream, nil, telemetry.Connection{
 		Flow:     telemetry.Flow{Workload: workload, Path: telemetry.Outbound},
 		Caller:   from.Name,
@@ -28,46 +32,77 @@ func (r *Router) Outbound(workload discovery.Key, from *roster.Way, stream tunne
 	r.answer(c, stream, conn, err)
 }
 
+// lookup leaves no trace in the telemetry, since a resolver tries many names that nobody means to call.
+func (r *Router) lookup(workload discovery.Key, name string, stream tunnel.Stream) {
+	refused := r.judge(workload, func(w *discovery.Workload) *refusal.Error { return r.resolver().Lookup(w, name) })
+	if refused != nil {
+		stream.Refuse(refused)
+		return
+	}
+	_ = stream.Accept(nil) // this fails only if the agent has stopped waiting
+	_ = stream.Close()
+}
+
 func (r *Router) connectOutbound(c *call, stream tunnel.Stream) (net.Conn, error) {
-	workload := c.Workload
-	target, refused := tunnel.ParseService(stream.Request(), workload.Namespace, r.ClusterDomain)
-	if refused != nil {
-		c.Target = safetext.Printable(stream.Request().Authority, maxTargetText)
-		return nil, refused
-	}
-	c.Target = target.String()
-
-	service := route.ServiceKey(target)
-	refused = r.require(c, func() *refusal.Error {
-		w := r.Mirror.Workload(workload)
-		if w == nil {
-			return gone(workload)
-		}
-		return route.MayCall(w, target, r.Mirror.Service(service))
-	}, workload, service)
+	caller := r.Mirror.Workload(c.Workload)
+	d, refused := r.permit(c, caller, stream.Request())
 	if refused != nil {
 		return nil, refused
 	}
-	svc := r.Mirror.Service(service)
-	port, refused := route.PortOf(target, svc)
-	if refused != nil {
-		return nil, refused
-	}
-
-	req := c.request(svc)
+	req := c.request(d.Service)
 	req.Abandoned = stream.Context()
 	if r.Mesh == nil {
-		return r.connect(c, route.Plain(r.Mirror, svc, port, target.Host), req)
+		return r.connect(c, route.Plain(r.Mirror, d), req)
 	}
-	req.As = r.Mirror.Workload(workload)
-	if req.As == nil {
-		return nil, gone(workload)
-	}
-	to, refused := route.InMesh(r.Mirror, svc, port, target.Host)
+	req.As = caller
+	to, refused := route.InMesh(r.Mirror, d)
 	if refused != nil {
 		return nil, refused
 	}
 	return r.connect(c, to, req)
+}
+
+// permit finds where a call leads, and lets it last only while spec.egress and consent allow that.
+func (r *Router) permit(c *call, caller *discovery.Workload, req tunnel.Request) (route.Destination, *refusal.Error) {
+	c.Target = safetext.Printable(req.Authority, maxTargetText)
+	target, refused := tunnel.TargetIn(req)
+	if refused != nil {
+		return route.Destination{}, refused
+	}
+	named, notNamed := target.Service(c.Workload.Namespace, r.ClusterDomain)
+	if notNamed == nil {
+		c.Target = named.String()
+	}
+	if caller == nil {
+		return route.Destination{}, gone(c.Workload)
+	}
+	permit, refused := r.resolver().Resolve(caller, target)
+	if refused != nil {
+		return route.Destination{}, refused
+	}
+	if permit.Service.Key != route.ServiceKey(named) {
+		c.Service = permit.Service.Key
+	}
+
+	reads := specs(append(permit.Services, c.Workload)...)
+	if permit.Endpoint.IsValid() {
+		reads = append(reads, backendsOf(permit.Services...)...)
+	}
+	workload := c.Workload
+	return permit.Destination, r.require(c, func() *refusal.Error { return r.judge(workload, permit.Check) }, reads)
+}
+
+func (r *Router) resolver() route.Resolver {
+	return route.Resolver{Mirror: r.Mirror, ClusterDomain: r.ClusterDomain}
+}
+
+// judge gives a verdict on a workload as it is now.
+func (r *Router) judge(workload discovery.Key, verdict func(*discovery.Workload) *refusal.Error) *refusal.Error {
+	w := r.Mirror.Workload(workload)
+	if w == nil {
+		return gone(workload)
+	}
+	return verdict(w)
 }
 
 func gone(workload discovery.Key) *refusal.Error {

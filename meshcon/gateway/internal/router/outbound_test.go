@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery/fixture"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -44,7 +45,7 @@ func TestARefusedCallSaysWhy(t *testing.T) {
 		reason  refusal.Reason
 		message string
 	}{
-		{"10.0.0.1:80", nil, refusal.BadName, "is an address"},
+		{"10.0.0.1:80", nil, refusal.Forbidden, "no ClusterIP or endpoint"},
 		{"db.pay:80", nil, refusal.Forbidden, "add it to spec.egress"},
 		{"cache:80", nil, refusal.NoService, "there is no Service shop/cache"},
 		{"db:81", nil, refusal.NoPort, "it has sql 80"},
@@ -132,5 +133,62 @@ func TestAPodsCallWaitsAMomentForATunnel(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		r.admit("v1", answerAs("v1"))
 		expectAnswer(t, conn, "v1")
+	})
+}
+
+func TestALookupIsAnsweredAndIsNoConnection(t *testing.T) {
+	test(t, func(t *testing.T, g *rig) {
+		g.deploy()
+		r := g.replica(1)
+		agent := newTunnel(t, func(s tunnel.Stream) { r.Outbound(job, &roster.Way{}, s) })
+		lookup := func(name string) tunnel.Stream {
+			stream, err := agent.Open(tunnel.LookupRequest(name))
+			must(t, err)
+			return stream
+		}
+		for range 100 { // the close must never overtake the answer
+			found := lookup("db.shop")
+			synctest.Wait()
+			must(t, found.Await(t.Context()))
+			must(t, found.Close())
+		}
+		expectRefusal(t, lookup("cache"), refusal.NoService, "shop/cache")
+		expectRefusal(t, lookup("db.pay"), refusal.Forbidden, "spec.egress")
+		if r.Used() || len(r.Telemetry.Refusals())+len(r.Telemetry.Traffic()) > 0 {
+			t.Errorf("lookups left %v and %v", r.Telemetry.Refusals(), r.Telemetry.Traffic())
+		}
+	})
+}
+
+func TestACallToAnEndpointReachesOnlyThatOneAndEndsWhenItLeaves(t *testing.T) {
+	test(t, func(t *testing.T, g *rig) {
+		g.deploy(pod{serve: says("first")}, pod{serve: says("leaving"), terminating: true}, pod{}, pod{serve: echo})
+		r := g.replica(1)
+		call := func(i int) tunnel.Stream { return r.openTo("laptop", podAddr(100+i).String()+":5432") }
+		for range 10 {
+			expectAnswer(t, call(0), "first")
+			expectAnswer(t, call(1), "leaving")
+			expectRefusal(t, call(2), refusal.DialFailed, "connection refused")
+		}
+		open := call(3)
+		expectEcho(t, open)
+		g.mirror.SetSlice(fixture.Key("shop/db-1"), nil)
+		r.expectReset(open, refusal.Forbidden)
+	})
+}
+
+func TestACallThroughAnAliasEndsWhenTheAliasChanges(t *testing.T) {
+	test(t, func(t *testing.T, g *rig) {
+		g.deploy(pod{serve: echo})
+		alias := fixture.Edited(fixture.Service("shop/sql"), func(s *discovery.Service) { s.ExternalName = "db.shop.svc.cluster.local" })
+		g.mirror.SetService(alias.Key, alias)
+		r := g.replica(1)
+		open := r.openTo("laptop", "sql:80")
+		expectEcho(t, open)
+		g.editService(alias.Key, func(s *discovery.Service) { s.ExternalName = "db.example.com" })
+		r.expectReset(open, refusal.Forbidden)
+		if refused := refusal.As(r.openTo("laptop", "sql:80").Await(t.Context())); refused == nil || refused.ExternalName != "db.example.com" {
+			t.Errorf("got %#v, want a refusal with the outside name", refused)
+		}
 	})
 }

@@ -9,37 +9,60 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
 
-// A rule must hold for as long as a call is open. Its verdict reads the mirror,
-// and can change only when one of the named workloads or Services does.
+// A topic is something that a rule's verdict depends on.
+type topic struct {
+	// key is that of a workload or a Service.
+	key discovery.Key
+	// backends stands for its endpoints and instances, which change far more often than the object itself.
+	backends bool
+}
+
+// specs returns the topics for workloads and Services themselves.
+func specs(keys ...discovery.Key) (topics []topic) {
+	for _, key := range keys {
+		topics = append(topics, topic{key: key})
+	}
+	return topics
+}
+
+// backendsOf returns the topics for what stands behind workloads and Services.
+func backendsOf(keys ...discovery.Key) (topics []topic) {
+	for _, key := range keys {
+		topics = append(topics, topic{key: key, backends: true})
+	}
+	return topics
+}
+
+// A rule must hold for as long as a call is open. Its verdict can change only when one of the topics that it reads does.
 type rule struct {
-	reads   []discovery.Key
+	reads   []topic
 	verdict func() *refusal.Error
 }
 
 // require adds a rule to a call, and returns its verdict. The rule is added
 // first, so that a change just after the verdict is not missed.
-func (r *Router) require(c *call, verdict func() *refusal.Error, reads ...discovery.Key) *refusal.Error {
+func (r *Router) require(c *call, verdict func() *refusal.Error, reads []topic) *refusal.Error {
 	r.mu.Lock()
 	c.rules = append(c.rules, &rule{reads: reads, verdict: verdict})
-	for _, key := range reads {
-		if r.byKey[key] == nil {
-			r.byKey[key] = map[*call]struct{}{}
+	for _, read := range reads {
+		if r.byTopic[read] == nil {
+			r.byTopic[read] = map[*call]struct{}{}
 		}
-		r.byKey[key][c] = struct{}{}
+		r.byTopic[read][c] = struct{}{}
 	}
 	r.mu.Unlock()
 	return verdict()
 }
 
-// review resets the calls that a change to a workload or a Service has forbidden.
-func (r *Router) review(changed discovery.Key) {
+// review resets the calls that a change has forbidden.
+func (r *Router) review(changed topic) {
 	type check struct {
 		*call
 		*rule
 	}
 	var checks []check
 	r.mu.Lock()
-	for c := range r.byKey[changed] {
+	for c := range r.byTopic[changed] {
 		for _, rule := range c.rules {
 			if slices.Contains(rule.reads, changed) {
 				checks = append(checks, check{c, rule})
@@ -63,7 +86,7 @@ func (r *Router) requireReach(c *call, workload discovery.Key, port tunnel.Port)
 			from, _ = r.originOf(source, path) // the mirror may have learnt of it since
 		}
 		return route.MayReach(r.Mirror, workload, port, from)
-	}, workload)
+	}, specs(workload))
 }
 
 // requireAccount lets a call with mTLS last only while its caller has the identity that it showed.
@@ -74,5 +97,5 @@ func (r *Router) requireAccount(c *call, caller *discovery.Workload) *refusal.Er
 			return refusal.New(refusal.Forbidden, "%s no longer has the identity of ServiceAccount %s", workload, account)
 		}
 		return nil
-	}, workload)
+	}, specs(workload))
 }

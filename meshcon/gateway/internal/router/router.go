@@ -62,27 +62,30 @@ type Router struct {
 	gate     network.Gate // for connections that have yet to send their TLS hello
 	retiring chan struct{}
 
-	mu     sync.Mutex
-	calls  map[*call]struct{}
-	byKey  map[discovery.Key]map[*call]struct{} // by each workload or Service that a verdict reads
-	used   bool
-	closed bool
+	mu      sync.Mutex
+	calls   map[*call]struct{}
+	byTopic map[topic]map[*call]struct{} // by each that one of a call's rules reads
+	used    bool
+	closed  bool
 }
 
 // New returns a Router that follows the mirror.
 func New(cfg Config) *Router {
-	r := &Router{Config: cfg, calls: map[*call]struct{}{}, byKey: map[discovery.Key]map[*call]struct{}{}}
+	r := &Router{Config: cfg, calls: map[*call]struct{}{}, byTopic: map[topic]map[*call]struct{}{}}
 	r.retiring = make(chan struct{})
 	cfg.Mirror.Subscribe(discovery.Handlers{
 		Service: discovery.Each(func(s *discovery.Service) {
-			r.review(s.Key)
+			r.review(topic{key: s.Key})
 			for _, w := range r.Mirror.WorkloadsOf(s.Key) {
-				r.review(w.Key)
+				r.review(topic{key: w.Key})
 			}
+		}),
+		Slice: discovery.Each(func(s *discovery.Slice) {
+			r.review(topic{key: discovery.Key{Namespace: s.Namespace, Name: s.Service}, backends: true})
 		}),
 		Workload: func(before, after *discovery.Workload) {
 			if before != nil && !before.SameSpec(after) {
-				r.review(before.Key)
+				r.review(topic{key: before.Key})
 			}
 		},
 	})

@@ -44,13 +44,13 @@ func (r *Router) connectByName(c *call, serverName string) (net.Conn, error) {
 	if refused != nil {
 		return nil, refused
 	}
-	port, refused := route.PortOf(target, svc)
+	d, refused := route.Listed(target, svc)
 	if refused != nil {
 		return nil, refused
 	}
-	to := route.Plain(r.Mirror, svc, port, target.Host)
+	to := route.Plain(r.Mirror, d)
 	if sidecar {
-		to, refused = route.ForSidecar(r.Mirror, r.meshRules(), svc, port, name.Subset)
+		to, refused = route.ForSidecar(r.Mirror, r.meshRules(), svc, d.Port, name.Subset)
 		if refused != nil {
 			return nil, refused
 		}
@@ -67,7 +67,7 @@ func (r *Router) exposed(c *call, authority string) (tunnel.ServicePort, *discov
 	}
 	key := route.ServiceKey(target)
 	c.owner = key
-	refused = r.require(c, func() *refusal.Error { return route.MayExpose(key, r.Mirror.Service(key)) }, key)
+	refused = r.require(c, func() *refusal.Error { return route.MayExpose(key, r.Mirror.Service(key)) }, specs(key))
 	svc := r.Mirror.Service(key)
 	if refused == nil {
 		refused = route.MayExpose(key, svc) // it may have changed since the verdict

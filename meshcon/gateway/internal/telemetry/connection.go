@@ -25,6 +25,8 @@ type Connection struct {
 	Identity string
 	// Target is what was asked for, and Backend the endpoint or instance that was tried last.
 	Target, Backend string
+	// Service is the one that Target led to, if Target is an address or an alias.
+	Service discovery.Key
 }
 
 // Carry counts a connection, with the meter that it returns, until done is called.
@@ -71,7 +73,7 @@ func (t *Telemetry) logConnection(c *Connection, end string, result relay.Result
 	if !t.accessLog {
 		return
 	}
-	attrs := make([]slog.Attr, 0, 13)
+	attrs := make([]slog.Attr, 0, 15)
 	text := func(key, value string) {
 		if value != "" {
 			attrs = append(attrs, slog.String(key, value))
@@ -84,6 +86,7 @@ func (t *Telemetry) logConnection(c *Connection, end string, result relay.Result
 	text("caller_services", c.callerServices)
 	text("identity", c.Identity)
 	text("target", c.Target)
+	text("service", keyText(c.Service))
 	text("backend", c.Backend)
 	attrs = append(attrs, slog.Int64("sent", result.Sent), slog.Int64("received", result.Received),
 		slog.Float64("seconds", time.Since(c.Began).Round(time.Microsecond).Seconds()), slog.String("end", end))

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
+	"github.com/meshcon/meshcon/meshcon/internal/kube"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/route"
@@ -47,17 +49,21 @@ func (d *Doctor) egressProblems(ctx context.Context, p *patient, namespace strin
 	if err != nil {
 		return []Finding{unread("Services in "+namespace, err)}
 	}
-	there := destination{caller: p, namespace: namespace}
+	there := &destination{caller: p, namespace: namespace, Resolver: route.Resolver{Mirror: discovery.New(), ClusterDomain: d.settings.domain()}}
 	for i := range services.Items {
-		there.services = append(there.services, discovery.TrimService(&services.Items[i]))
+		service := discovery.TrimService(&services.Items[i])
+		there.services = append(there.services, service)
+		there.Mirror.SetService(service.Key, service)
 	}
-	if what, err := d.readBackends(ctx, &there); err != nil {
+	if what, err := d.readBackends(ctx, there); err != nil {
 		problems = append(problems, unread(what+" in "+namespace, err))
 		there.backendsUnknown = true
 	}
 	for _, rule := range rules {
 		if rule.Service == "*" {
 			problems = append(problems, there.wildcardProblems(rule)...)
+		} else if err := d.readAliases(ctx, there, rule.Service); err != nil {
+			problems = append(problems, unread("the Service that "+namespace+"/"+rule.Service+" is an ExternalName for", err))
 		} else {
 			problems = append(problems, there.problems(rule)...)
 		}
@@ -70,7 +76,8 @@ type destination struct {
 	caller    *patient
 	namespace string
 	services  []*discovery.Service
-	slices    []*discovery.Slice
+	// Resolver has a mirror of those Services, their slices, and the Services that their aliases lead to.
+	route.Resolver
 	// members are its ready workloads in the mesh, which back a Service without a slice.
 	members         []*discovery.Workload
 	backendsUnknown bool
@@ -83,7 +90,8 @@ func (d *Doctor) readBackends(ctx context.Context, there *destination) (what str
 		return "EndpointSlices", err
 	}
 	for i := range list.Items {
-		there.slices = append(there.slices, discovery.TrimSlice(&list.Items[i]))
+		s := discovery.TrimSlice(&list.Items[i])
+		there.Mirror.SetSlice(s.Key, s)
 	}
 	workloads, err := d.client.RemoteWorkloads(there.namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -97,14 +105,34 @@ func (d *Doctor) readBackends(ctx context.Context, there *destination) (what str
 	return "", nil
 }
 
+// readAliases adds the Services that an ExternalName leads to in other namespaces.
+func (d *Doctor) readAliases(ctx context.Context, there *destination, name string) error {
+	service := there.Mirror.Service(discovery.Key{Namespace: there.namespace, Name: name})
+	for range route.MaxAliases {
+		if service == nil {
+			break
+		}
+		target, _ := there.AliasTarget(service)
+		if target.Service == "" {
+			break
+		}
+		object, err := d.client.CoreV1().Services(target.Namespace).Get(ctx, target.Service, metav1.GetOptions{})
+		if err != nil {
+			return kube.IgnoreNotFound(err)
+		}
+		service = discovery.TrimService(object)
+		there.Mirror.SetService(service.Key, service)
+	}
+	return nil
+}
+
 // problems judges a rule that names a Service.
-func (there destination) problems(rule v1alpha1.EgressRule) []Finding {
+func (there *destination) problems(rule v1alpha1.EgressRule) []Finding {
 	key, edit := discovery.Key{Namespace: there.namespace, Name: rule.Service}, there.caller.editCommand()
-	i := slices.IndexFunc(there.services, func(s *discovery.Service) bool { return s.Key == key })
-	if i < 0 {
+	service := there.Mirror.Service(key)
+	if service == nil {
 		return []Finding{warning("there is no Service %s", key).fix("create it, or correct the rule: %s", edit)}
 	}
-	service := there.services[i]
 	ports := portsOf(rule, service)
 	for _, port := range ports {
 		if refused := there.refused(service, port); refused != nil {
@@ -113,7 +141,7 @@ func (there destination) problems(rule v1alpha1.EgressRule) []Finding {
 	}
 	for _, port := range ports {
 		if !there.hasEndpoint(service, port) {
-			return append(unhonoured(service, plan.UnhonouredOutbound(service)), warning("Service %s has no ready endpoint for port %d", key, port).
+			return append(unhonoured(service, plan.UnhonouredOutbound(service)), warning("Service %s has no ready endpoint%s", key, forPort(port)).
 				fix("start what should stand behind it: kubectl -n %s describe service %s", key.Namespace, key.Name))
 		}
 	}
@@ -121,7 +149,7 @@ func (there destination) problems(rule v1alpha1.EgressRule) []Finding {
 }
 
 // wildcardProblems judges a rule for every Service, which is sound if a call to any would get through.
-func (there destination) wildcardProblems(rule v1alpha1.EgressRule) []Finding {
+func (there *destination) wildcardProblems(rule v1alpha1.EgressRule) []Finding {
 	var consents, hasPort bool
 	for _, service := range there.services {
 		for _, port := range portsOf(rule, service) {
@@ -141,13 +169,13 @@ func (there destination) wildcardProblems(rule v1alpha1.EgressRule) []Finding {
 		return []Finding{warning("no Service in %s takes calls from %s", there.namespace, there.caller.Namespace).
 			fix("kubectl -n %s annotate service NAME %s=%s", there.namespace, v1alpha1.AnnotationRemoteCallers, there.caller.Namespace)}
 	case !hasPort:
-		return []Finding{warning("no Service in %s that takes its calls has a TCP port that the rule allows", there.namespace).fix("%s", edit)}
+		return []Finding{warning("no Service in %s that takes its calls has a port that the rule allows", there.namespace).fix("%s", edit)}
 	}
 	return []Finding{warning("no Service in %s that takes its calls has a ready endpoint", there.namespace).fix("kubectl -n %s get endpointslices", there.namespace)}
 }
 
 // unhonoured names the first few settings that do not hold, among the Services that a wildcard lets the workload call.
-func (there destination) unhonoured(rule v1alpha1.EgressRule) (problems []Finding) {
+func (there *destination) unhonoured(rule v1alpha1.EgressRule) (problems []Finding) {
 	for _, service := range there.services {
 		if route.MayCall(there.caller.Workload, targetOf(service, portsOf(rule, service)[0]), service) == nil {
 			problems = append(problems, unhonoured(service, plan.UnhonouredOutbound(service))...)
@@ -156,24 +184,45 @@ func (there destination) unhonoured(rule v1alpha1.EgressRule) (problems []Findin
 	return problems[:min(len(problems), mostNames)]
 }
 
-func (there destination) refused(service *discovery.Service, port uint16) *refusal.Error {
+// resolve judges a call by TCP, or by UDP if only that has the port. A rule names no protocol.
+func (there *destination) resolve(service *discovery.Service, port uint16) (route.Permit, *refusal.Error) {
 	target := targetOf(service, port)
-	if refused := route.MayCall(there.caller.Workload, target, service); refused != nil {
-		return refused
+	permit, refused := there.ByName(there.caller.Workload, target)
+	target.Protocol = tunnel.UDP
+	if byUDP, refusedUDP := there.ByName(there.caller.Workload, target); refusedUDP == nil && (refused != nil || permit.Unlisted) {
+		return byUDP, nil
 	}
-	_, refused := route.PortOf(target, service)
+	return permit, refused
+}
+
+// refused is nil for an ExternalName that points outside, which the agent dials itself.
+func (there *destination) refused(service *discovery.Service, port uint16) *refusal.Error {
+	_, refused := there.resolve(service, port)
+	if service.ExternalName != "" && port == 0 {
+		refused = there.Lookup(there.caller.Workload, service.Name+"."+service.Namespace)
+	}
+	if refused != nil && refused.ExternalName != "" {
+		return nil
+	}
 	return refused
 }
 
 // hasEndpoint gives the benefit of the doubt, which has been reported already.
-func (there destination) hasEndpoint(service *discovery.Service, number uint16) bool {
-	port, _ := route.PortOf(targetOf(service, number), service)
-	return there.backendsUnknown || slices.ContainsFunc(there.members, service.Selects) ||
-		slices.ContainsFunc(there.slices, func(s *discovery.Slice) bool {
-			return s.Service == service.Name &&
-				slices.ContainsFunc(s.Ports, func(p discovery.SlicePort) bool { return p.Name == port.Name }) &&
+// The endpoints behind an alias are judged with the rule for its target.
+func (there *destination) hasEndpoint(service *discovery.Service, number uint16) bool {
+	permit, _ := there.resolve(service, number)
+	return there.backendsUnknown || service.ExternalName != "" || slices.ContainsFunc(there.members, service.Selects) ||
+		slices.ContainsFunc(there.Mirror.SlicesOf(service.Key), func(s *discovery.Slice) bool {
+			return (permit.Unlisted || slices.ContainsFunc(s.Ports, func(p discovery.SlicePort) bool { return p.Name == permit.Port.Name })) &&
 				slices.ContainsFunc(s.Endpoints, func(e discovery.Endpoint) bool { return e.Ready })
 		})
+}
+
+func forPort(port uint16) string {
+	if port == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" for port %d", port)
 }
 
 func targetOf(service *discovery.Service, port uint16) tunnel.ServicePort {
@@ -181,13 +230,13 @@ func targetOf(service *discovery.Service, port uint16) tunnel.ServicePort {
 }
 
 // portsOf returns the ports that a rule allows on a Service. If there is none it
-// returns port 0, for which the gateway's refusal says what the Service has.
+// returns port 0, which the gateway judges as whichever port is allowed.
 func portsOf(rule v1alpha1.EgressRule, service *discovery.Service) (ports []uint16) {
 	for _, port := range rule.Ports {
 		ports = append(ports, uint16(port))
 	}
 	for _, port := range service.Ports {
-		if len(rule.Ports) == 0 && port.Protocol == corev1.ProtocolTCP {
+		if len(rule.Ports) == 0 && port.Protocol != corev1.ProtocolSCTP && service.ExternalName == "" {
 			ports = append(ports, port.Port)
 		}
 	}

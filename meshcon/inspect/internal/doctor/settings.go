@@ -14,6 +14,7 @@ type settings struct {
 	namespaces     []string // none means all
 	issuers        []string
 	istioNamespace []string
+	clusterDomain  []string
 	websocket      bool
 	ownCertificate bool
 }
@@ -25,6 +26,7 @@ func readSettings(pod corev1.PodSpec) *settings {
 		namespaces:     flagValues(c, "watch-namespace"),
 		issuers:        flagValues(c, "oidc-issuer"),
 		istioNamespace: flagValues(c, "istio-namespace"),
+		clusterDomain:  flagValues(c, "cluster-domain"),
 		websocket:      len(flagValues(c, "websocket-port")) > 0,
 		ownCertificate: len(flagValues(c, "tls-cert-file")) > 0,
 	}
@@ -53,6 +55,13 @@ func (s *settings) istioRoot() string {
 		return "istio-system"
 	}
 	return s.istioNamespace[len(s.istioNamespace)-1]
+}
+
+func (s *settings) domain() string {
+	if s == nil || len(s.clusterDomain) == 0 {
+		return "cluster.local"
+	}
+	return strings.ToLower(strings.Trim(s.clusterDomain[len(s.clusterDomain)-1], "."))
 }
 
 func (s *settings) leavesOut(namespace string) bool {

@@ -1,0 +1,93 @@
+package route
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/meshcon/meshcon/meshcon/internal/discovery"
+	"github.com/meshcon/meshcon/meshcon/internal/plan"
+	"github.com/meshcon/meshcon/meshcon/internal/refusal"
+)
+
+// istioPorts are those of a sidecar or of ztunnel, in the network namespace of each Pod in a mesh.
+var istioPorts = discovery.PortRange{First: 15000, Last: 15090}
+
+// A Destination is a port of a Service, or that port on one of its endpoints.
+type Destination struct {
+	Service *discovery.Service
+	Port    discovery.ServicePort
+	// Unlisted means that Port is not in the Service's spec, and is dialled on its endpoints as it is.
+	Unlisted bool
+	// Host picks an endpoint by its host name, and Endpoint by its address and target port.
+	Host     string
+	Endpoint netip.AddrPort
+	// ClusterIP is set if the Service was called by that address.
+	ClusterIP netip.Addr
+}
+
+// OneEndpoint reports whether the caller has chosen the endpoint.
+func (d Destination) OneEndpoint() bool { return d.Host != "" || d.Endpoint.IsValid() }
+
+// mayBypassWaypoint refuses a call to one endpoint of a Service whose callers must go through a waypoint.
+// No waypoint carries UDP, so there is none to bypass. svc is the Service as it is now, or nil.
+func (d Destination) mayBypassWaypoint(m *discovery.Mirror, svc *discovery.Service) *refusal.Error {
+	if !d.OneEndpoint() || !d.Port.IsTCP() || svc == nil {
+		return nil
+	}
+	if waypoint, refused := waypointOf(m, svc); waypoint == nil && refused == nil {
+		return nil
+	}
+	return refusal.New(refusal.Forbidden,
+		"a call to one pod of Service %s would skip its waypoint: call %s.%s, or give the pods a headless Service", svc.Key, svc.Name, svc.Namespace)
+}
+
+// PodEndpoints returns what stands behind a destination, apart from remote workloads.
+// Each endpoint must still pass [MayUse].
+func PodEndpoints(m *discovery.Mirror, d Destination) Endpoints {
+	if d.Endpoint.IsValid() {
+		return Endpoints{Ready: []netip.AddrPort{d.Endpoint}} // as from a pod, readiness plays no part
+	}
+	var found Endpoints
+	for _, s := range m.SlicesOf(d.Service.Key) {
+		port, listed := slicePort(s, d.Port.Name, d.Port.Protocol)
+		if d.Unlisted {
+			port = d.Port.Port
+		}
+		if s.Ours || !listed && !d.Unlisted {
+			continue
+		}
+		for _, e := range s.Endpoints {
+			if (d.Host == "" || d.Host == hostname(e)) && (!d.Unlisted || takesUnlisted(m, s, e, port)) {
+				found.add(e, port)
+			}
+		}
+	}
+	return found.compact()
+}
+
+// takesUnlisted reports whether a port that no Service lists is the endpoint's own. On the
+// host network it may be the node's, such as the kubelet's, and in a mesh it may be the proxy's.
+func takesUnlisted(m *discovery.Mirror, s *discovery.Slice, e discovery.Endpoint, port uint16) bool {
+	pod := plan.PodOf(m, s, e)
+	if pod == nil {
+		return e.Pod == "" // an address that someone has written by hand
+	}
+	return !pod.HostNetwork && (pod.Mesh == nil || !istioPorts.Contains(port))
+}
+
+var dashes = strings.NewReplacer(".", "-", ":", "-")
+
+// hostname is an endpoint's name under its Service. If it has none, CoreDNS makes one of its address.
+func hostname(e discovery.Endpoint) string {
+	if e.Hostname != "" {
+		return e.Hostname
+	}
+	return dashes.Replace(e.Addr.String())
+}
+
+func hasHost(m *discovery.Mirror, svc *discovery.Service, host string) bool {
+	return svc.ExternalName == "" && slices.ContainsFunc(m.SlicesOf(svc.Key), func(s *discovery.Slice) bool {
+		return !s.Ours && slices.ContainsFunc(s.Endpoints, func(e discovery.Endpoint) bool { return hostname(e) == host })
+	})
+}
