@@ -79,7 +79,7 @@ func New(cfg Config) (*Agent, error) {
 		registry: prometheus.NewRegistry(),
 		draining: make(chan struct{}),
 	}
-	if a.network, err = transport.NewNetwork(*httpproxy.FromEnvironment(), cfg.ProxyAddr); err != nil {
+	if a.network, err = transport.NewNetwork(transport.ReadProxyEnv(), cfg.ProxyAddr); err != nil {
 		return nil, err
 	}
 	gateways, err := a.gateways()

@@ -12,7 +12,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.Options{Tools: []string{"kubectl", "curl", "python3", "node", "java"}, NoRaceBin: true})
+	lab.Main(m, lab.Options{Tools: []string{"kubectl", "curl", "python3", "node", "java", "microsocks"}, NoRaceBin: true})
 }
 
 const httpPort = "ports: [{name: http, port: 80}]"

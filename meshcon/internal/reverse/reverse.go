@@ -1,5 +1,5 @@
 // Package reverse passes HTTP requests on as they came: both bodies stream at once,
-// and trailers, upgrades, forwarding headers and the query are kept. A cut never looks like a clean end.
+// and trailers, upgrades, forwarding headers, the path and the query are kept. A cut never looks like a clean end.
 package reverse
 
 import (
@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,8 +26,6 @@ type Proxy struct {
 	// Rewrite says where a request goes.
 	Rewrite   func(*httputil.ProxyRequest)
 	Transport http.RoundTripper
-	// FlushInterval is ReverseProxy's. A body of unknown length is always flushed at once.
-	FlushInterval time.Duration
 	// Failed answers a request that the transport could not.
 	Failed func(http.ResponseWriter, *http.Request, error)
 }
@@ -55,6 +54,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				pr.Out.Body = body
 			}
 			p.Rewrite(pr)
+			keepPath(pr)
 		},
 		ModifyResponse: func(resp *http.Response) error { return switchProtocols(w, r, resp, backend) },
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
@@ -62,7 +62,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				p.Failed(w, r, err)
 			}
 		},
-		Transport: p.Transport, FlushInterval: p.FlushInterval, BufferPool: &buffers, ErrorLog: quiet,
+		Transport: p.Transport, BufferPool: &buffers, ErrorLog: quiet,
 	}
 	resetIfAborted(control, func() { proxy.ServeHTTP(w, r) })
 
@@ -77,6 +77,15 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-ctx.Done():
 			panic(http.ErrAbortHandler)
 		}
+	}
+}
+
+// keepPath sends the path as it was written. net/url encodes a whole path afresh if it holds a character
+// such as |, which would turn %2F into a slash. It takes an opaque path that starts with // for a host.
+func keepPath(pr *httputil.ProxyRequest) {
+	path, _, _ := strings.Cut(pr.In.RequestURI, "?")
+	if out := pr.Out.URL; out.Path == pr.In.URL.Path && strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") && !strings.Contains(path, " ") {
+		out.Opaque = path
 	}
 }
 

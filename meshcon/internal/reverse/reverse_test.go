@@ -68,3 +68,13 @@ func TestARequestsTrailersPass(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestThePathIsNotEncodedAfresh(t *testing.T) {
+	conn, answer := dial(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RequestURI) })
+	for _, target := range []string{"/%2F/a|b?c|d", "//a/%2f", "/a?"} {
+		fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: a\r\n\r\n", target)
+		if got := answer(); got != target {
+			t.Errorf("%s arrived as %s", target, got)
+		}
+	}
+}

@@ -70,8 +70,8 @@ func (b *busyConns) reset() {
 	}
 }
 
-// Hijack takes over an HTTP/1 caller's connection, and returns what the server had read ahead.
-func Hijack(w http.ResponseWriter) (conn net.Conn, early []byte, err error) {
+// hijack takes over an HTTP/1 caller's connection, and returns what the server had read ahead.
+func hijack(w http.ResponseWriter) (conn net.Conn, early []byte, err error) {
 	var buffered *bufio.ReadWriter
 	if conn, buffered, err = http.NewResponseController(w).Hijack(); err != nil {
 		return nil, nil, err

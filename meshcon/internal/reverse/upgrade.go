@@ -24,7 +24,7 @@ func switchProtocols(w http.ResponseWriter, r *http.Request, resp *http.Response
 	if !writable || backend == nil {
 		return nil
 	}
-	caller, early, err := Hijack(w)
+	caller, early, err := hijack(w)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package dial
 import (
 	"context"
 	"net"
+	"time"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/traffic"
 	"github.com/meshcon/meshcon/pkg/relay"
@@ -33,6 +34,20 @@ func (c Conn) Carry(ctx context.Context, caller *relay.Caller, done func()) {
 		ended(result)
 		done()
 	})
+}
+
+// Join tells a proxy's client that it is connected, and carries its bytes until both
+// sides have ended. early is what the client sent without waiting to be told.
+func (c Conn) Join(ctx context.Context, client net.Conn, answer, early []byte) {
+	_ = client.SetDeadline(time.Time{})
+	if _, err := client.Write(answer); err != nil {
+		relay.Reset(client)
+		c.Reset()
+		return
+	}
+	done := make(chan struct{})
+	c.Carry(ctx, relay.NewCaller(client, early), func() { close(done) })
+	<-done
 }
 
 // Use returns the connection for this process to read and write, and then to close.

@@ -31,8 +31,8 @@ type Cluster interface {
 // Outside is the way to everything else.
 type Outside interface {
 	Dial(ctx context.Context, address string) (net.Conn, error)
-	// ProxyFor returns the machine's own proxy for a URL, or nil.
-	ProxyFor(u *url.URL) (*url.URL, error)
+	// DialHTTP is Dial for plain HTTP requests. It returns the machine's own proxy if the connection ends there.
+	DialHTTP(ctx context.Context, address string) (net.Conn, *url.URL, error)
 }
 
 // A Dialer is safe for concurrent use. It counts and logs each dial that fails.
@@ -63,6 +63,30 @@ func (d *Dialer) Dial(ctx context.Context, address string) (Conn, error) {
 		return account(d.Calls, address, nil, refused)
 	}
 	return d.Call(ctx, target, nil)
+}
+
+// DialHTTP is Dial for plain HTTP requests that this process writes. If via is
+// not nil, the connection leads to that proxy, and the requests must be addressed to it.
+func (d *Dialer) DialHTTP(ctx context.Context, address string) (_ net.Conn, via *url.URL, err error) {
+	forHTTP := *d
+	outside := &plainHTTP{Outside: d.Outside}
+	forHTTP.Outside = outside
+	conn, err := forHTTP.Dial(ctx, address)
+	if err != nil {
+		return nil, nil, err
+	}
+	return conn.Use(), outside.via, nil
+}
+
+// plainHTTP makes one dial with DialHTTP, and keeps the proxy that it led to.
+type plainHTTP struct {
+	Outside
+	via *url.URL
+}
+
+func (p *plainHTTP) Dial(ctx context.Context, address string) (conn net.Conn, err error) {
+	conn, p.via, err = p.DialHTTP(ctx, address)
+	return conn, err
 }
 
 func (d *Dialer) dialOutside(ctx context.Context, address string) (Conn, error) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"net/url"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -27,9 +26,7 @@ func (cluster) Profile(context.Context) (tunnel.Profile, error) {
 	return tunnel.Profile{ClusterDomain: "cluster.local", Namespaces: []string{"dev"}}, nil
 }
 
-type outside struct{}
-
-func (outside) ProxyFor(*url.URL) (*url.URL, error) { return nil, nil }
+type outside struct{ Outside }
 
 func (outside) Dial(_ context.Context, address string) (net.Conn, error) {
 	return nil, errors.New("outside " + address)

@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"log/slog"
@@ -9,12 +10,8 @@ import (
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
-	"github.com/meshcon/meshcon/meshcon/internal/listen"
-	"github.com/meshcon/meshcon/pkg/relay"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/outbound/http1"
 )
-
-// requestTimeout bounds the wait for a client to say where it wants to go.
-const requestTimeout = 30 * time.Second
 
 // Proxy serves HTTP, CONNECT and SOCKS5 on one port.
 type Proxy struct {
@@ -26,12 +23,18 @@ type Proxy struct {
 
 // Serve runs until ctx ends, which closes the listener and resets its connections.
 func (p *Proxy) Serve(ctx context.Context, l net.Listener) {
-	web := p.newWebProxy(ctx, l.Addr())
+	web := &http1.Proxy{Dialer: p.Dialer}
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { web.run(ctx) })
+	wg.Go(func() {
+		select {
+		case <-p.Draining: // an idle connection would look like work, and hold up the drain
+		case <-ctx.Done():
+		}
+		web.CloseIdle()
+	})
 	serve(ctx, l, func(conn net.Conn) {
-		_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
+		_ = conn.SetReadDeadline(time.Now().Add(http1.RequestTimeout))
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 		defer stop()
 		var first [1]byte
@@ -43,23 +46,8 @@ func (p *Proxy) Serve(ctx context.Context, l net.Listener) {
 		case first[0] == socks4Version:
 			p.refuseSOCKS4(conn)
 		default:
-			if web.clients.Give(ctx, listen.Replay(conn, first[:])) != nil {
-				_ = conn.Close()
-			}
+			stop()
+			web.Serve(ctx, conn, bytes.NewReader(first[:]))
 		}
 	})
-}
-
-// join tells a client that it is connected, and carries its bytes until both sides
-// have ended. early is what the client sent without waiting to be told.
-func join(ctx context.Context, client net.Conn, backend dial.Conn, answer, early []byte) {
-	_ = client.SetDeadline(time.Time{})
-	if _, err := client.Write(answer); err != nil {
-		relay.Reset(client)
-		backend.Reset()
-		return
-	}
-	done := make(chan struct{})
-	backend.Carry(ctx, relay.NewCaller(client, early), func() { close(done) })
-	<-done
 }

@@ -62,7 +62,10 @@ func (w *world) Profile(context.Context) (tunnel.Profile, error) {
 
 type outside struct{ *world }
 
-func (outside) ProxyFor(*url.URL) (*url.URL, error) { return nil, nil }
+func (o outside) DialHTTP(ctx context.Context, target string) (net.Conn, *url.URL, error) {
+	conn, err := o.Dial(ctx, target)
+	return conn, nil, err
+}
 
 func (o outside) Dial(_ context.Context, target string) (net.Conn, error) {
 	o.note("outside " + target)
@@ -187,7 +190,7 @@ func FuzzProxy(f *testing.F) {
 		}
 		if resp, err := http.ReadResponse(bufio.NewReader(bytes.NewBufferString(answer)), nil); err == nil {
 			defer resp.Body.Close()
-			if resp.StatusCode == http.StatusOK && !strings.Contains(request, "OPTIONS *") {
+			if resp.StatusCode == http.StatusOK {
 				t.Errorf("nothing could be reached, yet it answered %q", answer)
 			}
 		}

@@ -52,7 +52,7 @@ func (p *Proxy) serveSOCKS(ctx context.Context, conn net.Conn, handOver func() b
 		return
 	}
 	handOver()
-	join(ctx, conn, backend, socksReply(replySucceeded), nil)
+	backend.Join(ctx, conn, socksReply(replySucceeded), nil)
 }
 
 const socks4Version = 4

@@ -125,7 +125,7 @@ func (g Gateway) carrier(ctx context.Context) (net.Conn, error) {
 	if g.IsWebSocket() {
 		return g.dialWebSocket(ctx)
 	}
-	return g.Network.dial(ctx, g.String(), dialSpread, dialTCP)
+	return g.Network.dialGateway(ctx, g.String())
 }
 
 // explainDial adds advice to the failures that a mistyped address causes.

@@ -16,7 +16,6 @@ import (
 
 	"github.com/coder/websocket"
 	"go.uber.org/goleak"
-	"golang.org/x/net/http/httpproxy"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/fake"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -50,7 +49,7 @@ func (g Gateway) dial(ctx context.Context) (net.Conn, error) {
 
 func gatewayAt(addr string, trust TrustConfig) Gateway {
 	return Gateway{
-		Address: must(ParseAddress(addr)), Network: must(NewNetwork(httpproxy.Config{}, "")), Trust: must(NewTrust(trust, new(fake.Log).Logger())),
+		Address: must(ParseAddress(addr)), Network: must(NewNetwork(ProxyEnv{}, "")), Trust: must(NewTrust(trust, new(fake.Log).Logger())),
 	}
 }
 

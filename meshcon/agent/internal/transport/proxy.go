@@ -19,28 +19,36 @@ import (
 const maxProxyAnswer = 16 << 10
 
 // dialThrough connects to addr through an HTTP or SOCKS5 proxy.
-func dialThrough(ctx context.Context, dial dialFunc, via *url.URL, addr string) (net.Conn, error) {
+func dialThrough(ctx context.Context, dial dialFunc, via hop, addr string) (net.Conn, error) {
+	return dialProxy(ctx, dial, via, func(conn net.Conn) error {
+		if via.speaksHTTP() {
+			return connect(conn, via.User, addr)
+		}
+		return socksConnect(conn, via.URL, addr)
+	})
+}
+
+// dialProxy connects to a proxy, and runs handshake unless that is nil. Its errors name the proxy.
+func dialProxy(ctx context.Context, dial dialFunc, via hop, handshake func(net.Conn) error) (net.Conn, error) {
 	conn, err := dial(ctx, via.Host)
 	if err != nil {
-		return nil, err
+		return nil, via.explain(err)
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	through := conn
-	switch via.Scheme {
-	case "https":
-		through = tls.Client(conn, &tls.Config{ServerName: via.Hostname(), MinVersion: tls.VersionTLS12})
-		fallthrough
-	case "http":
-		err = connect(through, via.User, addr)
-	default:
-		err = socksConnect(conn, via, addr)
+	if via.Scheme == "https" {
+		secure := tls.Client(conn, &tls.Config{ServerName: via.Hostname(), MinVersion: tls.VersionTLS12})
+		through, err = secure, secure.HandshakeContext(ctx)
+	}
+	if err == nil && handshake != nil {
+		err = handshake(through)
 	}
 	if !stop() {
 		err = fmt.Errorf("no answer: %w", ctx.Err())
 	}
 	if err != nil {
 		_ = conn.Close()
-		return nil, err
+		return nil, via.explain(err)
 	}
 	return through, nil
 }
@@ -65,7 +73,7 @@ func connect(conn io.ReadWriter, user *url.Userinfo, addr string) error {
 	case resp.StatusCode/100 == 2:
 		return nil
 	case resp.StatusCode == http.StatusProxyAuthRequired && user == nil:
-		return reject("it answered %s: write HTTPS_PROXY as http://USER:PASSWORD@HOST:PORT", status(resp))
+		return reject("it answered %s: write the variable as http://USER:PASSWORD@HOST:PORT", status(resp))
 	case resp.StatusCode == http.StatusProxyAuthRequired || resp.StatusCode == http.StatusUnauthorized:
 		return reject("it answered %s: check the user name and the password, and that it takes Basic authentication", status(resp))
 	case resp.StatusCode >= http.StatusInternalServerError:

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +19,7 @@ import (
 // through dials a name that only the proxy is ever asked about.
 func through(ctx context.Context, proxy string) error {
 	return greet(ctx, func(ctx context.Context) (net.Conn, error) {
-		return must(NewNetwork(httpproxy.Config{HTTPSProxy: proxy}, "")).Dial(ctx, "gw.invalid:15441")
+		return must(NewNetwork(ProxyEnv{Config: httpproxy.Config{HTTPSProxy: proxy}}, "")).Dial(ctx, "gw.invalid:15441")
 	})
 }
 
@@ -94,22 +93,67 @@ func TestAProxysAnswerIsExplained(t *testing.T) {
 }
 
 func TestProxyVariables(t *testing.T) {
-	for _, c := range []struct{ proxy, noProxy, own, want string }{
+	for _, c := range []struct{ proxy, all, noProxy, own, want string }{
+		{all: "socks://corp/", want: "corp:1080"},
+		{all: "socks5://corp", proxy: "other:1", want: "other:1"},
+		{all: "socks5://corp", noProxy: "gw.invalid"},
+		{all: "socks5://localhost:1080", own: "127.0.0.1:1080"},
+		{all: "socks4://corp"},
 		{proxy: " corp\n", want: "corp:80"},
 		{proxy: "socks5h://corp", want: "corp:1080"},
 		{proxy: "corp:3128", noProxy: ".invalid"},
 		{proxy: "http://localhost:3128", own: "127.0.0.1:3128"},
 		{proxy: "http://localhost:3128", own: "127.0.0.1:1080", want: "localhost:3128"},
 	} {
-		n := must(NewNetwork(httpproxy.Config{HTTPSProxy: c.proxy, NoProxy: c.noProxy}, c.own))
-		got := must(n.ProxyFor(&url.URL{Scheme: "https", Host: "gw.invalid:443"}))
+		n := must(NewNetwork(ProxyEnv{Config: httpproxy.Config{HTTPSProxy: c.proxy, NoProxy: c.noProxy}, AllProxy: c.all}, c.own))
+		got := n.hopFor("https", "gw.invalid:443").URL
 		if (got == nil) != (c.want == "") || got != nil && got.Host != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}
 	for _, bad := range []string{"me:hunter2%@corp", "http://me:1/hunter2@corp", "ftp://me:hunter2@corp"} {
-		_, err := NewNetwork(httpproxy.Config{HTTPSProxy: bad}, "")
+		_, err := NewNetwork(ProxyEnv{Config: httpproxy.Config{HTTPSProxy: bad}}, "")
 		expect(t, err, "HTTPS_PROXY ", false)
+	}
+}
+
+// Linux takes 0.0.0.0 for this machine, and unlike loopback it is not exempt from proxies.
+func TestAllProxyIsOneOfTwoWays(t *testing.T) {
+	says := func(text string) string {
+		return fake.Serve(t, func(conn net.Conn) {
+			_, _ = io.WriteString(conn, text)
+			_, _ = io.Copy(io.Discard, conn)
+		})
+	}
+	unexempt := func(addr string) string { return strings.Replace(addr, "127.0.0.1", "0.0.0.0", 1) }
+	open, closed := unexempt(says("direct")), unexempt(fake.Closed)
+	working, barring := says("HTTP/1.1 200 OK\r\n\r\nby way"), says("HTTP/1.1 403 No\r\n\r\n")
+	heard := func(conn net.Conn, err error) string {
+		if err != nil {
+			expect(t, err, "refused; and ", false)
+			return err.Error()
+		}
+		defer conn.Close()
+		return string(must(io.ReadAll(io.LimitReader(conn, 6))))
+	}
+	for _, c := range []struct{ proxy, target, gateway, caller string }{
+		{working, open, "direct", "by way"},
+		{working, closed, "by way", "by way"},
+		{barring, open, "direct", "direct"},
+		{barring, closed, "(ALL_PROXY): it answered 403", "(ALL_PROXY): it answered 403"},
+		{"socks4://me:hunter2@corp", closed, "ALL_PROXY has an unknown scheme", "ALL_PROXY has an unknown scheme"},
+	} {
+		n := must(NewNetwork(ProxyEnv{AllProxy: c.proxy}, ""))
+		gateway, caller := heard(n.dialGateway(t.Context(), c.target)), heard(n.Dial(t.Context(), c.target))
+		if !strings.Contains(gateway, c.gateway) || !strings.Contains(caller, c.caller) {
+			t.Errorf("%+v: the gateway's dial got %q, and the caller's %q", c, gateway, caller)
+		}
+	}
+	for proxy, want := range map[string]string{working: "HTTP/1", fake.Closed: "direct"} {
+		conn, via, err := must(NewNetwork(ProxyEnv{AllProxy: proxy}, "")).DialHTTP(t.Context(), open)
+		if got := heard(conn, err); got != want || (via == nil) != (want == "direct") {
+			t.Errorf("plain HTTP got %q by way of %v, want %q", got, via, want)
+		}
 	}
 }
 

@@ -68,6 +68,7 @@ var programs = []program{
 	{name: "dig", apt: "bind9-dnsutils"},
 	{name: "haproxy", apt: "haproxy", server: true, noTest: true},
 	{name: "java", fit: []string{"--describe-module", "jdk.compiler"}, conda: "openjdk=21", apt: "default-jdk-headless"},
+	{name: "microsocks", apt: "microsocks"},
 	{name: "nghttp", apt: "nghttp2-client"},
 	{name: "nghttpx", apt: "nghttp2-proxy", server: true},
 	{name: "nginx", apt: "nginx", server: true},
