@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/meshcon/meshcon/meshcon/agent/internal/capture"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/inbound"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/ingress"
@@ -49,6 +50,7 @@ type Agent struct {
 	ports   *inbound.Ports
 	mesh    *mesh.Member
 	ingress *ingress.Server // nil without Config.Ingress
+	capture *capture.Capture
 	// Connections from the cluster, into it, and through the proxy to elsewhere.
 	served, called, external *traffic.Ledger
 
@@ -107,7 +109,10 @@ func New(cfg Config) (*Agent, error) {
 		Hello:    a.hello(),
 		Token:    a.tokens.Get,
 		Inbound:  a.serveStream,
-		Profile:  a.checkProfile,
+		Profile: func(profile tunnel.Profile) {
+			a.capture.Follow(profile)
+			a.checkProfile(profile)
+		},
 		Follower: a.mesh,
 		Failed: func(reason string) {
 			countFailure(reason)
@@ -120,6 +125,7 @@ func New(cfg Config) (*Agent, error) {
 	a.dialer = &dial.Dialer{
 		Cluster: a.tunnels, Outside: a.network, Exempt: dial.Exempt(httpproxy.FromEnvironment().NoProxy), Calls: a.called, Others: a.external,
 	}
+	a.capture = a.newCapture()
 	if cfg.Ingress.Addr != "" {
 		if a.ingress, err = a.newIngress(); err != nil {
 			return nil, err

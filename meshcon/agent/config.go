@@ -71,6 +71,8 @@ type Config struct {
 	// HealthAddr /healthz, /readyz and /metrics. Each is HOST:PORT, or empty for off.
 	ProxyAddr  string
 	HealthAddr string
+	// Capture leads ordinary programs' calls into the cluster.
+	Capture Capture
 
 	// Tunnels is how many replicas to stay connected to. It defaults to 2.
 	Tunnels int
@@ -124,7 +126,7 @@ func (c Config) parse() (p parsed, err error) {
 			return p, fmt.Errorf("--probe: %w", err)
 		}
 	}
-	return p, cmp.Or(c.checkPorts(), c.checkListeners(), c.Ingress.check())
+	return p, cmp.Or(c.checkPorts(), c.checkListeners(), c.Ingress.check(), c.Capture.check())
 }
 
 // parseTunnel reads what it takes to be admitted by a gateway.
@@ -160,7 +162,9 @@ func (c Config) parseTunnel() (p parsed, err error) {
 }
 
 // calls reports whether local programs have a way to call Services.
-func (c Config) calls() bool { return len(c.Forwards)+len(c.UDPForwards) > 0 || c.ProxyAddr != "" }
+func (c Config) calls() bool {
+	return len(c.Forwards)+len(c.UDPForwards) > 0 || c.ProxyAddr != "" || c.Capture.Mode != ""
+}
 
 func parseEach[T any](flag string, texts []string, parse func(string) (T, error)) ([]T, error) {
 	var values []T

@@ -11,8 +11,8 @@ import (
 )
 
 // Run keeps the agent connected until ctx ends, then drains it and returns nil.
-// It fails only if it cannot bind a local address: whatever else goes wrong may
-// heal, so it is logged and retried. Run may be called once.
+// It fails only if it cannot bind a local address or capture the host: whatever else
+// goes wrong may heal, so it is logged and retried. Run may be called once.
 func (a *Agent) Run(ctx context.Context) error {
 	a.mu.Lock()
 	again := a.started
@@ -26,7 +26,15 @@ func (a *Agent) Run(ctx context.Context) error {
 	defer a.tokens.Wait()
 	var wg sync.WaitGroup
 	defer wg.Wait()
+	defer a.capture.Wait()
 	defer a.stop(pool.ErrStopped)
+	if a.cfg.Capture.Mode == CaptureHost {
+		// It comes before the first dial, whose socket it must know as the agent's own.
+		if err := a.capture.StartHost(a.life); err != nil {
+			a.stop(err)
+			return err
+		}
+	}
 	for _, s := range a.servers() {
 		if err := a.startServer(s, &wg); err != nil {
 			a.stop(err)

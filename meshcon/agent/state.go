@@ -119,7 +119,7 @@ func (a *Agent) drain() {
 		deadline, _ := ctx.Deadline()
 		poll(ctx, func() bool { return time.Until(deadline) < timeout/8 })
 	}
-	if len(a.cfg.UDPForwards) > 0 && timeout > 0 {
+	if (len(a.cfg.UDPForwards) > 0 || a.cfg.Capture.Mode != "") && timeout > 0 {
 		time.Sleep(lastDatagramWait)
 	}
 	a.served.Flows.Drain(inboundFlowIdle)
@@ -138,7 +138,7 @@ func (a *Agent) open() int64 { return a.served.Open() + a.called.Open() + a.exte
 
 // idle counts streams too, since one that is still being dialled is not yet open.
 func (a *Agent) idle() bool {
-	return a.open() == 0 && a.tunnels.Status().Streams == 0 && (a.ingress == nil || a.ingress.Open() == 0)
+	return a.open() == 0 && a.tunnels.Status().Streams == 0 && !a.capture.Busy() && (a.ingress == nil || a.ingress.Open() == 0)
 }
 
 func poll(ctx context.Context, done func() bool) {

@@ -21,6 +21,7 @@ type options struct {
 	agent.Config
 	tokenFile, tokenCommand, tokenPlatform, audience string
 	ports, forwards                                  []string
+	capture                                          captureFlags
 	connectTimeout                                   time.Duration
 	// serving is false for dial, and wrapping is true with a COMMAND.
 	serving, wrapping bool
@@ -52,6 +53,7 @@ func (o *options) addServingFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.Probe, "probe", "", "the app is ready while this http://, grpc:// or tcp:// `URL` answers (default a TCP connect to each served TCP port)")
 	f.StringArrayVar(&o.forwards, "forward", nil, "lead a local port to a Service, `[ADDR:]PORT:SERVICE[.NAMESPACE]:PORT[/udp]`; on loopback unless ADDR is given (repeats)")
 	f.StringVar(&o.ProxyAddr, "proxy", "", "serve an HTTP, CONNECT and SOCKS5 proxy on `[ADDR:]PORT`")
+	o.capture.add(f)
 	f.StringVar(&o.HealthAddr, "health-addr", "", "serve /healthz, /readyz and /metrics on `[ADDR:]PORT`")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", agent.DefaultDrainTimeout, "how long open connections may take to finish at shutdown")
 }
@@ -86,6 +88,9 @@ func (o *options) config() (cfg agent.Config, err error) {
 		return cfg, err
 	}
 	if cfg.Forwards, cfg.UDPForwards, err = parseByProtocol("--forward", o.forwards, parseForward); err != nil {
+		return cfg, err
+	}
+	if cfg.Capture, err = o.capture.parse(o.wrapping); err != nil {
 		return cfg, err
 	}
 	if cfg.Token == nil {

@@ -20,7 +20,7 @@ func Root() *cobra.Command {
 		Long: `Connect to a meshcon gateway as a RemoteWorkload. Pods can then call the ports
 given with --port, and this machine can call the Services in spec.egress.
 
-With a COMMAND, start it once calls can go out, with its proxy variables set.
+With a COMMAND, start it once calls can go out, with its proxy variables set or under --capture.
 Signals are passed on, and its exit status is returned.
 
 Every flag --a-b can also be set as MESHCON_A_B, with commas between the items of a list.`,
@@ -34,7 +34,10 @@ Every flag --a-b can also be set as MESHCON_A_B, with commas between the items o
   meshcon-agent --forward 5432:db.shop:5432
 
   # Run one command with the cluster's names
-  meshcon-agent -- curl http://api.shop/`,
+  meshcon-agent -- curl http://api.shop/
+
+  # The same on Linux, for a program that knows no proxy
+  meshcon-agent --capture command -- psql -h db.shop`,
 		Args: func(cmd *cobra.Command, args []string) error { return o.checkArgs(cmd, args, 0) },
 		RunE: o.run,
 	}

@@ -9,11 +9,14 @@ import (
 
 	"github.com/meshcon/meshcon/cmd/internal/child"
 	"github.com/meshcon/meshcon/cmd/internal/cli"
+	"github.com/meshcon/meshcon/meshcon/agent"
 )
 
 // wrap runs the agent for as long as a command lasts.
 func (o *options) wrap(cmd *cobra.Command, argv []string) error {
-	o.ProxyAddr = cmp.Or(o.ProxyAddr, "127.0.0.1:0")
+	if o.needsProxy() {
+		o.ProxyAddr = cmp.Or(o.ProxyAddr, "127.0.0.1:0")
+	}
 	app := logQuietly(cmd)
 	a, err := o.newAgent(cmd)
 	if err != nil {
@@ -24,10 +27,16 @@ func (o *options) wrap(cmd *cobra.Command, argv []string) error {
 	}
 	return o.whileConnected(cmd.Context(), a, func() error {
 		cli.StopWithin(cmd, math.MaxInt64) // signals are the command's to answer
-		env := o.withAppPort(child.ProxyEnv(os.Environ(), a.ProxyAddr().String()))
+		env, hooks := os.Environ(), child.Hooks{Terminating: func() { app.stopping(); a.Withdraw() }}
+		if proxy := a.ProxyAddr(); proxy != nil {
+			env = child.ProxyEnv(env, proxy.String())
+		}
+		if o.capture.chosenMode() == agent.CaptureCommand {
+			hooks.Start = a.StartCaptured
+		}
 		app.starting()
 		defer app.stopping()
-		status, err := child.Run(argv, env, child.Hooks{Terminating: func() { app.stopping(); a.Withdraw() }})
+		status, err := child.Run(argv, o.withAppPort(env), hooks)
 		return cmp.Or(err, cli.Exit(status))
 	})
 }

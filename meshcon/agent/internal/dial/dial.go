@@ -113,14 +113,19 @@ func (d *Dialer) Call(ctx context.Context, target tunnel.Target, caller *relay.C
 
 // DialDirect connects outside the cluster as the caller itself would have, so never through a proxy.
 func (d *Dialer) DialDirect(ctx context.Context, target tunnel.Target) (Conn, error) {
+	return d.DialWith(ctx, direct.Dialer(), target)
+}
+
+// DialWith is [Dialer.DialDirect] with the caller's own way to make the socket.
+func (d *Dialer) DialWith(ctx context.Context, dialer net.Dialer, target tunnel.Target) (Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, tunnel.AnswerTimeout)
 	defer cancel()
 	var conn net.Conn
 	var err error
 	if target.Protocol == tunnel.UDP {
-		conn, err = d.Others.Flows.Dial(ctx, direct.Dialer(), "outside", target.String())
+		conn, err = d.Others.Flows.Dial(ctx, dialer, "outside", target.String())
 	} else {
-		conn, err = listen.Dial(ctx, direct.Dialer(), "outside", target.String())
+		conn, err = listen.Dial(ctx, dialer, "outside", target.String())
 	}
 	if err = shortage.Explain(err); err != nil && !shortage.Is(err) {
 		d.Others.Count(err) // no fault of the agent's, and the caller would have met it too

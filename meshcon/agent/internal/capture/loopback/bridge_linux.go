@@ -1,0 +1,196 @@
+package loopback
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/names"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/namespace"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/resolver"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
+	"github.com/meshcon/meshcon/meshcon/internal/listen"
+	"github.com/meshcon/meshcon/meshcon/internal/once"
+	"github.com/meshcon/meshcon/meshcon/internal/retry"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/pkg/relay"
+)
+
+const (
+	// pollInterval is how long a new listener may take to show on the other side. The kernel announces none.
+	pollInterval = 50 * time.Millisecond
+	// maxPorts bounds the agent's listeners on each side.
+	maxPorts = 1024
+)
+
+// Config describes a [Bridge].
+type Config struct {
+	Inside *namespace.Namespace
+	Dialer *dial.Dialer
+	// DNS answers inside at those of the machine's Nameservers that are on loopback. The command
+	// turns to them when the machine replaces its resolv.conf, which takes our mount with it.
+	DNS         *resolver.Server
+	Nameservers func() []netip.AddrPort
+	Log         *slog.Logger
+}
+
+// A Bridge keeps the listeners of both sides in step.
+type Bridge struct {
+	cfg             Config
+	machine, inside side
+	logged          once.Causes
+	serving         sync.WaitGroup
+}
+
+// A side is one of the two network namespaces.
+type side struct {
+	lister
+	dialer net.Dialer
+	// ours are the agent's own listeners here, each with the function that closes it.
+	ours map[port]func() error
+}
+
+// New returns a bridge that listens nowhere yet.
+func New(cfg Config) *Bridge {
+	return &Bridge{
+		cfg:     cfg,
+		machine: side{lister: lister{socket: unix.Socket}, ours: map[port]func() error{}},
+		inside:  side{lister: lister{socket: cfg.Inside.Socket}, ours: map[port]func() error{}, dialer: net.Dialer{Control: cfg.Inside.Control}},
+	}
+}
+
+// Run follows both sides until ctx ends, which resets what the bridge carries.
+func (b *Bridge) Run(ctx context.Context) {
+	for retry.Sleep(ctx, pollInterval) {
+		b.Update(ctx)
+	}
+	for _, s := range []*side{&b.machine, &b.inside} {
+		s.keepOnly(nil)
+		s.close()
+	}
+	b.serving.Wait()
+}
+
+// Update brings both sides in step once. It must not run beside [Bridge.Run].
+func (b *Bridge) Update(ctx context.Context) {
+	const blind = "cannot list listening sockets, so the command and this machine do not share their loopback"
+	outer, outerErr := b.machine.theirs()
+	inner, innerErr := b.inside.theirs()
+	if err := errors.Join(outerErr, innerErr); b.logged.First(blind, err) {
+		b.cfg.Log.Warn(blind, "error", err)
+	}
+	var dns []port
+	for _, server := range b.cfg.Nameservers() {
+		if server.Addr().IsLoopback() {
+			dns = append(dns, port{protocol: tunnel.TCP, addr: server}, port{protocol: tunnel.UDP, addr: server})
+		}
+	}
+	b.mirror(ctx, &b.inside, &b.machine, slices.Concat(dns, outer), inner)
+	b.mirror(ctx, &b.machine, &b.inside, inner, outer)
+}
+
+// theirs returns the ports of other programs.
+func (s *side) theirs() ([]port, error) {
+	ports, err := s.list()
+	return slices.DeleteFunc(ports, func(p port) bool { return s.ours[p] != nil }), err
+}
+
+func (s *side) keepOnly(wanted []port) {
+	for p, stop := range s.ours {
+		if !slices.Contains(wanted, p) {
+			_ = stop()
+			delete(s.ours, p)
+		}
+	}
+}
+
+// mirror has the near side listen at the far side's ports, but for those that a program has taken there.
+func (b *Bridge) mirror(ctx context.Context, near, far *side, wanted, taken []port) {
+	const failed = "the command listens on a port that this machine's programs cannot reach"
+	near.keepOnly(wanted)
+	for _, p := range wanted {
+		if near.ours[p] != nil || slices.Contains(taken, p) || len(near.ours) >= maxPorts {
+			continue
+		}
+		stop, err := b.open(ctx, near, far, p)
+		if err == nil {
+			near.ours[p] = stop
+		}
+		if near == &b.machine && p.protocol == tunnel.TCP && b.logged.First(p.addr.String(), err) {
+			b.cfg.Log.Warn(failed, "error", err)
+		}
+	}
+}
+
+func (b *Bridge) open(ctx context.Context, near, far *side, p port) (stop func() error, err error) {
+	isDNS := near == &b.inside && slices.Contains(b.cfg.Nameservers(), p.addr)
+	config := net.ListenConfig{Control: near.dialer.Control}
+	config.SetMultipathTCP(false)
+	if p.protocol == tunnel.UDP {
+		socket, err := config.ListenPacket(ctx, p.network(), p.addr.String())
+		if err != nil {
+			return nil, err
+		}
+		b.serving.Go(func() {
+			if isDNS {
+				b.cfg.DNS.ServeUDP(ctx, socket.(*net.UDPConn))
+				return
+			}
+			b.cfg.Dialer.Others.Flows.ListenOn(socket.(*net.UDPConn)).Serve(func(flow *datagram.Flow) { b.carry(ctx, flow, far, p.protocol) })
+		})
+		return socket.Close, nil
+	}
+	l, err := config.Listen(ctx, p.network(), p.addr.String())
+	if err != nil {
+		return nil, err
+	}
+	l = listen.Guard(l, listen.Config{Kind: listen.Callers, Owner: "loopback", Log: b.cfg.Log})
+	b.serving.Go(func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			b.serving.Go(func() {
+				if isDNS {
+					b.cfg.DNS.ServeTCP(ctx, conn)
+					return
+				}
+				b.carry(ctx, conn, far, p.protocol)
+			})
+		}
+	})
+	return l.Close, nil
+}
+
+func (b *Bridge) carry(ctx context.Context, conn net.Conn, far *side, protocol tunnel.Protocol) {
+	backend, err := b.cfg.Dialer.DialWith(ctx, far.dialer, b.target(conn, far, protocol))
+	if err != nil {
+		relay.Reset(conn)
+		return
+	}
+	b.serving.Add(1)
+	backend.Carry(ctx, relay.NewCaller(conn, nil), b.serving.Done)
+}
+
+// target returns the far side's address for a connection that arrived on the near one.
+func (b *Bridge) target(conn net.Conn, far *side, protocol tunnel.Protocol) tunnel.Target {
+	local := conn.LocalAddr().(interface{ AddrPort() netip.AddrPort }).AddrPort()
+	addr, madeUp := local.Addr().Unmap(), b.cfg.Inside.Ranges
+	switch {
+	case addr.IsLoopback():
+	case far == &b.inside && addr.Is4(): // a caller from another machine must not seem to the command to be on loopback
+		addr = names.Machine(madeUp.V4)
+	case far == &b.inside && madeUp.V6.IsValid():
+		addr = names.Machine(madeUp.V6)
+	case addr.Is4():
+		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	default:
+		addr = netip.IPv6Loopback()
+	}
+	return tunnel.Target{Addr: addr, Port: local.Port(), Protocol: protocol}
+}
