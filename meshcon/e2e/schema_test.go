@@ -21,6 +21,11 @@ func TestTheSchemaRefusesWhatCannotWork(t *testing.T) {
 	}{
 		{"hello", []string{"ports: [{name: a, port: 1}, {name: a, port: 2}]"}, `duplicate entries for key [name="a"]`},
 		{"hello", []string{"ports: [{name: a, port: 1}, {name: b, port: 1}]"}, "two ports have the same number"},
+		{"hello", []string{"ports: [{name: a, port: 1}, {name: b, port: 1, protocol: TCP}]"}, "two ports have the same number"},
+		{"hello", []string{"ports: [{name: a, port: 1, protocol: UDP}, {name: b, port: 1, protocol: UDP}]"}, "two ports have the same number"},
+		{"hello", []string{"ports: [{name: a, port: 1, protocol: udp}]"}, `supported values: "TCP", "UDP"`},
+		{"hello", []string{bothProtocols, "registration: WorkloadEntry", "serviceAccountName: a"}, "do not cover UDP"},
+		{"hello", []string{bothProtocols, cloudRun, "allowFrom: [web]"}, "cloudRun cannot carry UDP"},
 		{"hello", []string{"ports: [{name: a, port: 65536}]"}, "spec.ports[0].port"},
 		{"hello", []string{"ports: [{name: HTTP, port: 80}]"}, "spec.ports[0].name"},
 		{"hello", []string{"principals: [{}]"}, "exactly one of"},

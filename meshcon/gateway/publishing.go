@@ -6,6 +6,9 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/fleet"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/ports"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/registrar"
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/telemetry"
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
+	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/kube"
 )
 
@@ -26,7 +29,10 @@ func newPublishing(b *base, paths routing, members *fleet.Fleet, peerPort uint16
 		return publishing{}, err
 	}
 
-	table := ports.New(ports.Config{Range: b.cfg.workloadPorts(), Hosts: b.cfg.Bind, Handle: paths.router.Inbound, Log: b.log})
+	table := ports.New(ports.Config{
+		Range: b.cfg.workloadPorts(), Hosts: b.cfg.Bind, Handle: paths.router.Inbound, Log: b.log,
+		Flows: func(workload discovery.Key) *datagram.Table { return paths.router.Flows(workload, telemetry.Inbound) },
+	})
 	b.closers = append(b.closers, table.Close)
 	b.telemetry.Gauge("meshcon_gateway_workload_ports_free", "Ports of --workload-ports that are neither in use nor resting.",
 		func() float64 {

@@ -38,12 +38,13 @@ func newRouting(b *base, mesh istioMember) routing {
 	promauto.With(b.telemetry.Registry).NewCounterFunc(prometheus.CounterOpts{
 		Name: "meshcon_gateway_descriptor_refusals_total", Help: "Connections that were reset as they came, because their source held too many file descriptors.",
 	}, func() float64 { return float64(listen.Refusals()) })
+	dialer := network.NewDialer(b.self.Addrs)
 	backends := backend.New(backend.Config{
-		Replica: b.self.Name, Mirror: b.mirror, Roster: ways, Dial: network.NewDialer(b.self.Addrs).Dial,
+		Replica: b.self.Name, Mirror: b.mirror, Roster: ways, Dial: dialer.Dial, DialUDP: dialer.DialUDP,
 		Mesh: mesh, Budget: budget, Waiting: waiting, Eager: quota.New(maxEager),
 	})
 	return routing{roster: ways, budget: budget, router: router.New(router.Config{
-		Replica: b.self.Name, ClusterDomain: b.cfg.clusterDomain(), Mirror: b.mirror, Backends: backends,
+		Replica: b.self.Name, ClusterDomain: b.cfg.clusterDomain(), Mirror: b.mirror, Roster: ways, Backends: backends,
 		Waiting: waiting, Mesh: mesh, Budget: budget, Telemetry: b.telemetry,
 	})}
 }

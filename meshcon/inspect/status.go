@@ -121,7 +121,13 @@ func statusRows(summaries []workloadSummary, withNamespace bool) [][]string {
 }
 
 func portList(ports []v1alpha1.Port) string {
-	return joined(ports, ",", func(p v1alpha1.Port) string { return p.Name + ":" + strconv.Itoa(int(p.Port)) })
+	return joined(ports, ",", func(p v1alpha1.Port) string {
+		text := p.Name + ":" + strconv.Itoa(int(p.Port))
+		if p.Protocol == v1alpha1.ProtocolUDP {
+			text += "/UDP"
+		}
+		return text
+	})
 }
 
 func joined[T any](items []T, separator string, text func(T) string) string {

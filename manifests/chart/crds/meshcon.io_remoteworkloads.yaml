@@ -111,8 +111,8 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
                     ports:
-                      description: Ports are the Service's port numbers. With none,
-                        any of its ports.
+                      description: Ports are the Service's port numbers, for both
+                        TCP and UDP. With none, any of its ports.
                       items:
                         format: int32
                         maximum: 65535
@@ -140,10 +140,10 @@ spec:
                 maxProperties: 64
                 type: object
               ports:
-                description: Ports are the TCP ports that it serves. With none, it
-                  only calls out and has no Service.
+                description: Ports are the ports that it serves. With none, it only
+                  calls out and has no Service.
                 items:
-                  description: Port is a TCP port that a workload serves.
+                  description: Port is a port that a workload serves.
                   properties:
                     appProtocol:
                       description: AppProtocol is copied to the Service port.
@@ -162,6 +162,13 @@ spec:
                       maximum: 65535
                       minimum: 1
                       type: integer
+                    protocol:
+                      description: Protocol is TCP if left out. A number may stand
+                        once for each protocol.
+                      enum:
+                      - TCP
+                      - UDP
+                      type: string
                   required:
                   - name
                   - port
@@ -172,8 +179,10 @@ spec:
                 - name
                 x-kubernetes-list-type: map
                 x-kubernetes-validations:
-                - message: 'two ports have the same number: give each its own'
-                  rule: self.all(a, self.exists_one(b, b.port == a.port))
+                - message: 'two ports have the same number and protocol: give each
+                    its own number'
+                  rule: self.all(a, self.exists_one(b, b.port == a.port && (has(a.protocol)
+                    && a.protocol == 'UDP') == (has(b.protocol) && b.protocol == 'UDP')))
               principals:
                 description: Principals may connect as this workload. With none, nobody
                   may.
@@ -260,6 +269,13 @@ spec:
                 0)'
             - message: 'registration WorkloadEntry needs an Istio identity: set serviceAccountName'
               rule: self.registration != 'WorkloadEntry' || has(self.serviceAccountName)
+            - message: 'Istio''s mTLS and policies do not cover UDP: use registration
+                EndpointSlice, or give the UDP ports a RemoteWorkload of their own'
+              rule: self.registration != 'WorkloadEntry' || !has(self.ports) || !self.ports.exists(p,
+                has(p.protocol) && p.protocol == 'UDP')
+            - message: 'cloudRun cannot carry UDP: remove the UDP ports'
+              rule: '!has(self.cloudRun) || !has(self.ports) || !self.ports.exists(p,
+                has(p.protocol) && p.protocol == ''UDP'')'
           status:
             description: Status is what the gateway has seen of it.
             properties:

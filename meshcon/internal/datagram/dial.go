@@ -34,7 +34,7 @@ func (t *Table) DialEither(ctx context.Context, dialer net.Dialer, owner, first,
 	})}
 	c.flow.send, c.flow.release = c.send, c.release
 	t.mu.Lock()
-	err = t.add(c.flow)
+	err = t.add(c.flow, 0)
 	t.mu.Unlock()
 	if err != nil {
 		_ = socket.Close()

@@ -184,3 +184,20 @@ func TestAFlowToAClosedPortFails(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestOneSendersFloodLeavesRoomForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		defer r.Close()
+		for n := range MaxFlows + 10 {
+			r.Receive(sender(n), nil)
+		}
+		for n := range fewFlows + 1 {
+			r.Receive(Key{Remote: netip.AddrPortFrom(netip.MustParseAddr("10.0.0.1"), uint16(n))}, nil)
+		}
+		synctest.Wait()
+		if len(r.started) != MaxFlows+fewFlows || r.drops[DropFlowLimit] != 10+1 {
+			t.Errorf("%d flows started, and these datagrams were dropped: %v", len(r.started), r.drops)
+		}
+	})
+}

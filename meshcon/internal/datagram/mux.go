@@ -58,9 +58,14 @@ func (m *Mux) start(key Key) *Flow {
 			m.forget(f)
 		}
 	}
-	if m.Table.add(f) != nil {
+	sender, spare := key.Remote.Addr(), 0
+	if m.Table.senders[sender] < fewFlows {
+		spare = spareFlows
+	}
+	if m.Table.add(f, spare) != nil {
 		return nil
 	}
+	m.Table.senders[sender]++
 	if m.flows == nil {
 		m.flows = map[Key]*Flow{}
 	}
@@ -73,6 +78,10 @@ func (m *Mux) forget(f *Flow) {
 	m.Table.mu.Lock()
 	defer m.Table.mu.Unlock()
 	m.Table.held--
+	sender := f.key.Remote.Addr()
+	if m.Table.senders[sender]--; m.Table.senders[sender] == 0 {
+		delete(m.Table.senders, sender)
+	}
 	if m.flows[f.key] == f {
 		delete(m.flows, f.key)
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"sync"
 	"time"
 )
@@ -21,6 +22,10 @@ const (
 	IdleTimeout = 2 * time.Minute
 	// MaxFlows bounds the flows of a [Table].
 	MaxFlows = 2048
+
+	// A sender that has fewer than fewFlows may use spareFlows more, so that one sender's flood does not shut out the others.
+	fewFlows   = 16
+	spareFlows = 256
 
 	// evictAfter is how long a flow must have been idle to give its place to a new one. A client
 	// may use a new source port for each request, and would otherwise fill a table in no time.
@@ -55,12 +60,15 @@ type Table struct {
 	active  list.List // of *Flow, the longest idle first
 	held    int       // the active flows, and those that have ended and are not closed yet
 	queued  int
+	senders map[netip.Addr]int // the held flows that a Mux started, by their remote address
 	timeout time.Duration
 	sweeper *time.Timer // runs while there is an active flow
 }
 
 // NewTable returns an empty table, which reports each dropped datagram.
-func NewTable(dropped func(Drop)) *Table { return &Table{dropped: dropped, timeout: IdleTimeout} }
+func NewTable(dropped func(Drop)) *Table {
+	return &Table{dropped: dropped, timeout: IdleTimeout, senders: map[netip.Addr]int{}}
+}
 
 // Drain ends each flow, now and later, once it has been idle for this long.
 func (t *Table) Drain(idle time.Duration) {
@@ -70,13 +78,13 @@ func (t *Table) Drain(idle time.Duration) {
 	t.expire()
 }
 
-// add gives a flow a place, if need be that of the longest idle one.
-func (t *Table) add(f *Flow) error {
+// add gives a flow a place, if need be that of the longest idle one. It may use so many spare ones.
+func (t *Table) add(f *Flow, spare int) error {
 	// A flow that has ended may still wait for its stream, so those are bounded too.
-	if t.held >= 2*MaxFlows {
+	if t.held >= 2*MaxFlows+spare {
 		return ErrFull
 	}
-	if t.active.Len() >= MaxFlows {
+	if t.active.Len() >= MaxFlows+spare {
 		oldest := t.oldest()
 		if time.Since(oldest.used) < evictAfter {
 			return ErrFull

@@ -69,7 +69,7 @@ func Bind(w *discovery.Workload, svc *discovery.Service) (Binding, *Problem) {
 	case svc == nil || svc.Owner.Name == w.Name:
 		b := Binding{Ports: make([]BoundPort, len(w.Spec.Ports))}
 		for i, p := range w.Spec.Ports {
-			b.Ports[i] = BoundPort{Declared: portOf(p), OnService: p.Name, AppProtocol: p.AppProtocol}
+			b.Ports[i] = BoundPort{Declared: PortOf(p), OnService: p.Name, AppProtocol: p.AppProtocol}
 		}
 		return b, nil
 	case !svc.Consent.Accepts(w.Name):
@@ -83,31 +83,31 @@ func Bind(w *discovery.Workload, svc *discovery.Service) (Binding, *Problem) {
 	return join(w, svc)
 }
 
-// join matches each port of someone else's Service by name, or else by number.
+// join matches each port of someone else's Service by name, or else by number, to a declared port of its protocol.
 func join(w *discovery.Workload, svc *discovery.Service) (Binding, *Problem) {
 	b := Binding{Joined: true}
-	named := func(name string) bool {
-		return slices.ContainsFunc(svc.Ports, func(sp discovery.ServicePort) bool { return sp.Name == name && sp.IsTCP() })
+	named := func(p v1alpha1.Port) bool {
+		return slices.ContainsFunc(svc.Ports, func(sp discovery.ServicePort) bool { return sp.Name == p.Name && sp.Protocol == protocolOf(p) })
 	}
 	for _, sp := range svc.Ports {
-		i := slices.IndexFunc(w.Spec.Ports, func(p v1alpha1.Port) bool { return p.Name == sp.Name })
+		i := slices.IndexFunc(w.Spec.Ports, func(p v1alpha1.Port) bool { return p.Name == sp.Name && protocolOf(p) == sp.Protocol })
 		if i < 0 {
-			i = slices.IndexFunc(w.Spec.Ports, func(p v1alpha1.Port) bool { return p.Port == int32(sp.Port) && !named(p.Name) })
+			i = slices.IndexFunc(w.Spec.Ports, func(p v1alpha1.Port) bool {
+				return p.Port == int32(sp.Port) && protocolOf(p) == sp.Protocol && !named(p)
+			})
 		}
-		if i >= 0 && sp.IsTCP() {
-			b.Ports = append(b.Ports, BoundPort{Declared: portOf(w.Spec.Ports[i]), OnService: sp.Name, AppProtocol: sp.AppProtocol})
+		if i >= 0 {
+			b.Ports = append(b.Ports, BoundPort{Declared: PortOf(w.Spec.Ports[i]), OnService: sp.Name, AppProtocol: sp.AppProtocol})
 		}
 	}
 	if len(b.Ports) == 0 {
 		return Binding{}, problemf(v1alpha1.ReasonPortMismatch,
-			"no port in spec.ports has the name or the number of a TCP port of Service %s (%s): change one to match", svc.Key, svc.DescribePorts())
+			"no port in spec.ports has the protocol, and the name or the number, of a port of Service %s (%s): change one to match", svc.Key, svc.DescribePorts())
 	}
 	for _, p := range w.Spec.Ports {
-		if !b.Serves(portOf(p)) {
+		if !b.Serves(PortOf(p)) {
 			b.Unmatched = append(b.Unmatched, p.Name)
 		}
 	}
 	return b, nil
 }
-
-func portOf(p v1alpha1.Port) tunnel.Port { return tunnel.Port{Name: p.Name} }

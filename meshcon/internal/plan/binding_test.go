@@ -119,3 +119,12 @@ func drawPorts(t *rapid.T) (ports []v1alpha1.Port) {
 	}
 	return ports
 }
+
+func TestAJoinedPortMatchesOnlyItsOwnProtocol(t *testing.T) {
+	w := fixture.Workload("shop/hello", fixture.Declared("tcp", 53), v1alpha1.Port{Name: "dns", Port: 53, Protocol: v1alpha1.ProtocolUDP})
+	got, _ := Bind(w, fixture.Accepting("hello", fixture.TCPPort("dns", 53), fixture.UDPPort("tcp", 53)))
+	want := []BoundPort{{Declared: tunnel.Port{Name: "tcp"}, OnService: "dns"}, {Declared: tunnel.Port{Name: "dns", Protocol: tunnel.UDP}, OnService: "tcp"}}
+	if diff := cmp.Diff(Binding{Joined: true, Ports: want}, got); diff != "" {
+		t.Error(diff)
+	}
+}

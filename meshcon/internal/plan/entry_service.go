@@ -92,10 +92,11 @@ func Published(m *discovery.Mirror, w *discovery.Workload) (*discovery.Service, 
 	return entrySvc, b
 }
 
-// Listeners returns the ports to listen for, given the names of the declared ports that instances serve.
-func (b Binding) Listeners(served []string) (listeners []tunnel.Port) {
-	for _, name := range served {
-		if port := (tunnel.Port{Name: name, Mesh: b.ByEntry}); b.Serves(port) {
+// Listeners returns the ports to listen for, given the declared ports that instances serve.
+func (b Binding) Listeners(served []tunnel.Port) (listeners []tunnel.Port) {
+	for _, port := range served {
+		port.Mesh = b.ByEntry
+		if b.Serves(port) {
 			listeners = append(listeners, port)
 		}
 	}

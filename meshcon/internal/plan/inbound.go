@@ -21,7 +21,9 @@ func UnhonouredInbound(w *discovery.Workload, svc *discovery.Service, gateway []
 		}
 	}
 	for i, p := range svc.Ports {
-		note(!p.IsTCP(), fmt.Sprintf("spec.ports[%d].protocol", i), fmt.Sprintf("only TCP is carried, so calls to %d/%s never reach it", p.Port, p.Protocol))
+		field, lost := fmt.Sprintf("spec.ports[%d].protocol", i), fmt.Sprintf(", so calls to %d/%s never reach it", p.Port, p.Protocol)
+		note(p.Protocol == corev1.ProtocolSCTP, field, "only TCP and UDP are carried"+lost)
+		note(p.Protocol == corev1.ProtocolUDP && w.InMesh(), field, "Istio carries only TCP"+lost)
 	}
 	t := svc.Traffic
 	note(t.PublishNotReady, "spec.publishNotReadyAddresses", "an instance gets calls only while it is ready")

@@ -9,12 +9,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
 
 // Obstacle says why no call can reach a ready instance that serves these ports,
 // or is empty. The workload's Service may be nil.
-func Obstacle(w *discovery.Workload, svc *discovery.Service, served []string) string {
+func Obstacle(w *discovery.Workload, svc *discovery.Service, served []tunnel.Port) string {
 	if len(served) == 0 {
 		return ""
 	}
@@ -22,9 +23,9 @@ func Obstacle(w *discovery.Workload, svc *discovery.Service, served []string) st
 	if problem != nil {
 		return problem.Message
 	}
-	unmatched := func(port string) bool { return slices.Contains(binding.Unmatched, port) }
+	unmatched := func(port tunnel.Port) bool { return slices.Contains(binding.Unmatched, port.Name) }
 	if slices.ContainsFunc(served, unmatched) && len(binding.Listeners(served)) == 0 {
-		return fmt.Sprintf("Service %s has no port for %s: add one of the same name or number", w.Service(), strings.Join(binding.Unmatched, ", "))
+		return fmt.Sprintf("Service %s has no port for %s: add one of the same name or number, and protocol", w.Service(), strings.Join(binding.Unmatched, ", "))
 	}
 	return reportedObstacle(w)
 }

@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
 
@@ -27,7 +28,7 @@ func TestOnlyALastingCauseInStatusIsAnObstacle(t *testing.T) {
 			ReadyInstances: c.instances, Gateways: []v1alpha1.GatewayStatus{{Problem: c.problem}},
 			Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: c.reason, Message: "cause", ObservedGeneration: c.generation}},
 		}
-		if got := Obstacle(&w, nil, []string{"http"}); got != c.want || ObstacleChanged(before, &w) != (c.want != "") || Obstacle(&w, nil, nil) != "" {
+		if got := Obstacle(&w, nil, []tunnel.Port{httpPort}); got != c.want || ObstacleChanged(before, &w) != (c.want != "") || Obstacle(&w, nil, nil) != "" {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

@@ -16,7 +16,7 @@ func Profile(w *discovery.Workload, clusterDomain string) tunnel.Profile {
 		}
 	}
 	for _, port := range w.Spec.Ports {
-		p.Ports = append(p.Ports, tunnel.DeclaredPort{Name: port.Name, Number: uint16(port.Port)})
+		p.Ports = append(p.Ports, tunnel.DeclaredPort{Name: port.Name, Number: uint16(port.Port), Protocol: PortOf(port).Protocol})
 	}
 	return p
 }

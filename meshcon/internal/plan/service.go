@@ -59,7 +59,7 @@ func ShapeService(svc *corev1.Service, w *discovery.Workload, sharers ...*discov
 	}
 	svc.Spec.Ports = nil
 	for _, p := range w.Spec.Ports {
-		port := corev1.ServicePort{Name: p.Name, Port: p.Port, TargetPort: intstr.FromInt32(p.Port), Protocol: corev1.ProtocolTCP}
+		port := corev1.ServicePort{Name: p.Name, Port: p.Port, TargetPort: intstr.FromInt32(p.Port), Protocol: protocolOf(p)}
 		if p.AppProtocol != "" {
 			port.AppProtocol = &p.AppProtocol
 		}
@@ -72,9 +72,12 @@ func ShapeService(svc *corev1.Service, w *discovery.Workload, sharers ...*discov
 func sharedPorts(svc *corev1.Service, w *discovery.Workload, sharers []*discovery.Workload) (shared []corev1.ServicePort) {
 	for _, have := range svc.Spec.Ports {
 		declares := func(w *discovery.Workload) bool {
-			return slices.ContainsFunc(w.Spec.Ports, func(p v1alpha1.Port) bool { return p.Name == have.Name || p.Port == have.Port })
+			return slices.ContainsFunc(w.Spec.Ports, func(p v1alpha1.Port) bool {
+				return protocolOf(p) == have.Protocol && (p.Name == have.Name || p.Port == have.Port)
+			})
 		}
-		if have.Protocol == corev1.ProtocolTCP && have.Name != "" && !declares(w) && slices.ContainsFunc(sharers, declares) {
+		nameTaken := slices.ContainsFunc(w.Spec.Ports, func(p v1alpha1.Port) bool { return p.Name == have.Name })
+		if have.Name != "" && !nameTaken && !declares(w) && slices.ContainsFunc(sharers, declares) {
 			have.NodePort = 0
 			shared = append(shared, have)
 		}

@@ -41,7 +41,7 @@ func Slices(self Replica, w *discovery.Workload, svc *discovery.Service, b Bindi
 	var ports []discoveryv1.EndpointPort
 	for _, p := range b.Ports {
 		if n, ok := offer.Listeners[p.Declared]; ok {
-			port := discoveryv1.EndpointPort{Name: &p.OnService, Port: new(int32(n)), Protocol: new(corev1.ProtocolTCP)}
+			port := discoveryv1.EndpointPort{Name: &p.OnService, Port: new(int32(n)), Protocol: new(KubeProtocol(p.Declared.Protocol))}
 			if p.AppProtocol != "" {
 				port.AppProtocol = &p.AppProtocol
 			}

@@ -33,7 +33,7 @@ func UnhonouredOutbound(svc *discovery.Service) []Unhonoured {
 	}
 	note(svc.Traffic.HasExternalIPs, "spec.externalIPs", "the gateway does not carry calls to these addresses, so call the Service by name")
 	for i, p := range svc.Ports {
-		note(!p.IsTCP(), fmt.Sprintf("spec.ports[%d].protocol", i), fmt.Sprintf("only TCP is carried, so a workload cannot call %d/%s", p.Port, p.Protocol))
+		note(p.Protocol == corev1.ProtocolSCTP, fmt.Sprintf("spec.ports[%d].protocol", i), fmt.Sprintf("only TCP and UDP are carried, so a workload cannot call %d/%s", p.Port, p.Protocol))
 	}
 	return found
 }

@@ -25,7 +25,7 @@ func TestEachFieldOfAServiceIsHonouredOutboundOrReported(t *testing.T) {
 		"ExternalIPs":           {corev1.ServiceSpec{ExternalIPs: []string{"192.0.2.1"}}, "spec.externalIPs"},
 		"InternalTrafficPolicy": {corev1.ServiceSpec{InternalTrafficPolicy: new(corev1.ServiceInternalTrafficPolicyLocal)}, "spec.internalTrafficPolicy"},
 		"TrafficDistribution":   {corev1.ServiceSpec{TrafficDistribution: new("PreferSameZone")}, "spec.trafficDistribution"},
-		"Ports":                 {corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 53, Protocol: corev1.ProtocolUDP}}}, "spec.ports[0].protocol"},
+		"Ports":                 {corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 53, Protocol: corev1.ProtocolSCTP}}}, "spec.ports[0].protocol"},
 	}
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[corev1.ServiceSpec]()) {
 		c, isReported := reported[field.Name]

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -48,8 +50,20 @@ func PodEndpoints(m *discovery.Mirror, d Destination) Endpoints {
 	if d.Endpoint.IsValid() {
 		return Endpoints{Ready: []netip.AddrPort{d.Endpoint}} // as from a pod, readiness plays no part
 	}
-	var found Endpoints
-	for _, s := range m.SlicesOf(d.Service.Key) {
+	return d.endpointsIn(m, m.SlicesOf(d.Service.Key)).compact()
+}
+
+// StillOffers reports whether a new call to a destination could go to the endpoint that an earlier one took.
+// It is asked for each UDP flow at each change of a slice, so for a ready endpoint it reads only the slices that hold it.
+func StillOffers(m *discovery.Mirror, d Destination, endpoint netip.AddrPort) bool {
+	own := slices.DeleteFunc(slices.Clone(m.SlicesWith(endpoint.Addr())), func(s *discovery.Slice) bool {
+		return s.Namespace != d.Service.Namespace || s.Service != d.Service.Name
+	})
+	return slices.Contains(d.endpointsIn(m, own).Ready, endpoint) || PodEndpoints(m, d).Offers(endpoint)
+}
+
+func (d Destination) endpointsIn(m *discovery.Mirror, sources []*discovery.Slice) (found Endpoints) {
+	for _, s := range sources {
 		port, listed := slicePort(s, d.Port.Name, d.Port.Protocol)
 		if d.Unlisted {
 			port = d.Port.Port
@@ -63,7 +77,7 @@ func PodEndpoints(m *discovery.Mirror, d Destination) Endpoints {
 			}
 		}
 	}
-	return found.compact()
+	return found
 }
 
 // takesUnlisted reports whether a port that no Service lists is the endpoint's own. On the
@@ -90,4 +104,12 @@ func hasHost(m *discovery.Mirror, svc *discovery.Service, host string) bool {
 	return svc.ExternalName == "" && slices.ContainsFunc(m.SlicesOf(svc.Key), func(s *discovery.Slice) bool {
 		return !s.Ours && slices.ContainsFunc(s.Endpoints, func(e discovery.Endpoint) bool { return hostname(e) == host })
 	})
+}
+
+// InFamily reports whether an endpoint has the address family in which a pod would call the destination.
+func (d Destination) InFamily(endpoint netip.Addr) bool {
+	if d.ClusterIP.IsValid() {
+		return d.ClusterIP.Is6() == endpoint.Is6()
+	}
+	return len(d.Service.Families) == 0 || (d.Service.Families[0] == corev1.IPv6Protocol) == endpoint.Is6()
 }

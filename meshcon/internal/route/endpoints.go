@@ -29,6 +29,11 @@ func (e *Endpoints) add(endpoint discovery.Endpoint, port uint16) {
 	}
 }
 
+// Offers reports whether a new call could go to an endpoint: it is ready, or it is terminating and none is ready.
+func (e Endpoints) Offers(endpoint netip.AddrPort) bool {
+	return slices.Contains(e.Ready, endpoint) || len(e.Ready) == 0 && slices.Contains(e.Terminating, endpoint)
+}
+
 // compact drops the duplicates of an endpoint that is moving between slices.
 func (e Endpoints) compact() Endpoints {
 	slices.SortFunc(e.Ready, netip.AddrPort.Compare)
@@ -83,12 +88,13 @@ type Remote struct {
 }
 
 // Remotes returns the remote workloads that a Service port may lead to in plaintext.
-func Remotes(m *discovery.Mirror, svc *discovery.Service, portName string) []Remote {
+func Remotes(m *discovery.Mirror, svc *discovery.Service, from discovery.ServicePort) []Remote {
 	var remotes []Remote
 	for _, w := range m.WorkloadsOf(svc.Key) {
 		binding, _ := plan.Bind(w, svc)
-		if port, ok := binding.Declared(portName); ok && !binding.ByEntry {
-			remotes = append(remotes, Remote{Workload: w, Port: port, Published: portName})
+		// A Service of ours follows its workload's spec after a moment, in which their protocols may differ.
+		if port, ok := binding.Declared(from.Name); ok && !binding.ByEntry && plan.KubeProtocol(port.Protocol) == from.Protocol {
+			remotes = append(remotes, Remote{Workload: w, Port: port, Published: from.Name})
 		}
 	}
 	return remotes

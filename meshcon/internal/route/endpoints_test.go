@@ -121,7 +121,7 @@ func TestRemotesAreTheWorkloadsThatAServiceAccepts(t *testing.T) {
 		w.Spec.ServiceName = "hello"
 		m.SetWorkload(w.Key, w)
 	}
-	if got := Remotes(m, svc, "web"); len(got) != 1 || got[0].Workload.Key != fixture.Key("shop/v1") || got[0].Port != (tunnel.Port{Name: "main"}) {
+	if got := Remotes(m, svc, fixture.TCPPort("web", 80)); len(got) != 1 || got[0].Workload.Key != fixture.Key("shop/v1") || got[0].Port != (tunnel.Port{Name: "main"}) {
 		t.Errorf("got %+v, want the port main of shop/v1", got)
 	}
 }

@@ -50,7 +50,7 @@ func (NoMeshRules) MTLSDisabledBy(string, labels.Set, uint16) string { return ""
 func Plain(m *discovery.Mirror, d Destination) Route {
 	r := Route{Destination: d, Pods: PodEndpoints(m, d)}
 	if !d.OneEndpoint() && !d.Unlisted {
-		r.Remotes = Remotes(m, d.Service, d.Port.Name)
+		r.Remotes = Remotes(m, d.Service, d.Port)
 	}
 	return r
 }

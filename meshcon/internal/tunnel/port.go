@@ -26,10 +26,13 @@ type Port struct {
 // HBONEPort takes HBONE callers, who name the port that they want inside the encryption.
 var HBONEPort = Port{Mesh: true}
 
-// String is the port as logs give it. Replicas also hash it to choose a listener's number.
+// String is the port as logs give it. Replicas also hash it, to choose a listener's number and to record its owner.
 func (p Port) String() string {
-	if p.Mesh {
+	switch {
+	case p.Mesh:
 		return MeshAuthority + "/" + p.Name
+	case p.Protocol != TCP:
+		return p.Name + "/" + string(p.Protocol)
 	}
 	return p.Name
 }
@@ -39,4 +42,15 @@ type DeclaredPort struct {
 	Name     string   `json:"name"`
 	Number   uint16   `json:"number"`
 	Protocol Protocol `json:"protocol,omitempty"`
+}
+
+// Served returns the ports of both protocols that the agent serves.
+func (h *Hello) Served() (ports []Port) {
+	for _, name := range h.Ports {
+		ports = append(ports, Port{Name: name})
+	}
+	for _, name := range h.UDPPorts {
+		ports = append(ports, Port{Name: name, Protocol: UDP})
+	}
+	return ports
 }

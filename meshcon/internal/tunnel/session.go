@@ -53,7 +53,7 @@ type Health interface {
 	Err() error
 }
 
-// A Stream is one connection inside a tunnel. Its owner must end it with Close, Reset or Refuse.
+// A Stream is one connection, or one UDP flow, inside a tunnel. Its owner must end it with Close, Reset or Refuse.
 //
 // It leaves out hbone's Deliver on purpose. Package relay calls Deliver in place of Read
 // where it finds one, and so would bypass the Read of a wrapper that had inherited it.

@@ -13,6 +13,8 @@
 //     one for each call to a [Target]. Both exchange [Message] values for as
 //     long as the tunnel lasts; the end of the control stream ends it.
 //
+// The stream of a UDP flow carries its datagrams as RFC 9298's capsules: see package datagram.
+//
 // An older agent must work with a newer gateway. So both ends ignore fields,
 // messages and headers that they do not know, and none is ever given a new meaning.
 // Anything that an old peer must not silently ignore is a [Feature], and is used only if the peer has listed it.

@@ -45,15 +45,17 @@ type RemoteWorkloadList struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.cloudRun) || self.registration != 'EndpointSlice' || has(self.allowFrom)",message="cloudRun with registration EndpointSlice would open a private service to every pod: write out allowFrom"
 // +kubebuilder:validation:XValidation:rule="!has(self.cloudRun) || (has(self.ports) && size(self.ports) > 0)",message="cloudRun needs a port to be called on: add one to ports"
 // +kubebuilder:validation:XValidation:rule="self.registration != 'WorkloadEntry' || has(self.serviceAccountName)",message="registration WorkloadEntry needs an Istio identity: set serviceAccountName"
+// +kubebuilder:validation:XValidation:rule="self.registration != 'WorkloadEntry' || !has(self.ports) || !self.ports.exists(p, has(p.protocol) && p.protocol == 'UDP')",message="Istio's mTLS and policies do not cover UDP: use registration EndpointSlice, or give the UDP ports a RemoteWorkload of their own"
+// +kubebuilder:validation:XValidation:rule="!has(self.cloudRun) || !has(self.ports) || !self.ports.exists(p, has(p.protocol) && p.protocol == 'UDP')",message="cloudRun cannot carry UDP: remove the UDP ports"
 type RemoteWorkloadSpec struct {
 	// Principals may connect as this workload. With none, nobody may.
 	// +kubebuilder:validation:MaxItems=64
 	// +listType=atomic
 	Principals []Principal `json:"principals,omitempty"`
 
-	// Ports are the TCP ports that it serves. With none, it only calls out and has no Service.
+	// Ports are the ports that it serves. With none, it only calls out and has no Service.
 	// +kubebuilder:validation:MaxItems=64
-	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, b.port == a.port))",message="two ports have the same number: give each its own"
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, b.port == a.port && (has(a.protocol) && a.protocol == 'UDP') == (has(b.protocol) && b.protocol == 'UDP')))",message="two ports have the same number and protocol: give each its own number"
 	// +listType=map
 	// +listMapKey=name
 	Ports []Port `json:"ports,omitempty"`
@@ -126,7 +128,7 @@ type OIDCPrincipal struct {
 	Claims map[string]string `json:"claims,omitempty"`
 }
 
-// Port is a TCP port that a workload serves.
+// Port is a port that a workload serves.
 type Port struct {
 	// Name is what the agent's --port flag refers to.
 	// +kubebuilder:validation:MaxLength=63
@@ -142,7 +144,21 @@ type Port struct {
 	// +kubebuilder:validation:MaxLength=316
 	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$`
 	AppProtocol string `json:"appProtocol,omitempty"`
+
+	// Protocol is TCP if left out. A number may stand once for each protocol.
+	Protocol Protocol `json:"protocol,omitempty"`
 }
+
+// Protocol is what a port carries.
+//
+// +kubebuilder:validation:Enum=TCP;UDP
+type Protocol string
+
+// The protocols that a port may have.
+const (
+	ProtocolTCP Protocol = "TCP"
+	ProtocolUDP Protocol = "UDP"
+)
 
 // EgressRule lets a workload call a Service.
 type EgressRule struct {
@@ -155,7 +171,7 @@ type EgressRule struct {
 	// +kubebuilder:validation:Pattern=`^(\*|[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)$`
 	Service string `json:"service"`
 
-	// Ports are the Service's port numbers. With none, any of its ports.
+	// Ports are the Service's port numbers, for both TCP and UDP. With none, any of its ports.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:Minimum=1
 	// +kubebuilder:validation:items:Maximum=65535

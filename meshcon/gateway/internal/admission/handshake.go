@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -98,7 +99,7 @@ func checkHello(h *tunnel.Hello) *refusal.Error {
 		wrong = "the agent's ID is not 8 to 64 letters, digits and hyphens: connect with meshcon-agent"
 	case !tunnel.IsLabel(h.Namespace) || len(h.Workload) > 63 || !every(strings.Split(h.Workload, "."), tunnel.IsLabel):
 		wrong = "the workload's name is not valid: write --workload NAMESPACE/NAME"
-	case len(h.Ports) > maxPorts || !every(h.Ports, tunnel.IsLabel):
+	case len(h.Ports)+len(h.UDPPorts) > maxPorts || !every(slices.Concat(h.Ports, h.UDPPorts), tunnel.IsLabel):
 		wrong = fmt.Sprintf("the agent serves more than %d ports, or one whose name is not valid: check --port", maxPorts)
 	default:
 		return nil
@@ -146,7 +147,7 @@ func (t *session) admit(hello *tunnel.Hello, known func()) error {
 	t.credential = newCredential(hello.Token, id, err == nil)
 
 	t.way = &roster.Way{
-		Link: &t.link, Instance: hello.AgentID, Ports: hello.Ports,
+		Link: &t.link, Instance: hello.AgentID, Ports: hello.Served(),
 		Name: safetext.Printable(hello.Instance, maxLabelText), Build: safetext.Printable(hello.Build, maxLabelText),
 		Identity: id.String(), Source: t.source, Since: time.Now(),
 	}

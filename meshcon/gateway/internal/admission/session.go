@@ -24,7 +24,7 @@ import (
 var errEarlyStream = errors.New("it opened a stream before it was admitted")
 
 // features are what a replica tells each agent that it can do.
-var features = tunnel.Features{tunnel.FeatureLookup, tunnel.FeatureAddress}
+var features = tunnel.Features{tunnel.FeatureLookup, tunnel.FeatureAddress, tunnel.FeatureUDP}
 
 // A session is the gateway's end of one tunnel.
 type session struct {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/quota"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/route"
@@ -43,6 +44,8 @@ type Config struct {
 	Roster  *roster.Roster
 	// Dial connects to an address in the cluster, and counts the socket against owner.
 	Dial func(ctx context.Context, owner string, to netip.AddrPort) (net.Conn, error)
+	// DialUDP is Dial for a flow, which also counts in a table.
+	DialUDP func(ctx context.Context, flows *datagram.Table, owner string, to netip.AddrPort) (net.Conn, error)
 	// Mesh is nil without Istio.
 	Mesh MeshClient
 	// Budget bounds the bytes that HBONE connections hold for slow readers.
@@ -76,6 +79,8 @@ type Call struct {
 	// As is the workload in whose name mTLS is started, for backends that need it.
 	// If it is nil, the caller's bytes go to every backend as they are.
 	As *discovery.Workload
+	// Flows is set if a route is to be called by UDP. It bounds the sockets that this takes.
+	Flows *datagram.Table
 	// Caller supplies the first bytes, which may be sent ahead of a backend's answer.
 	Caller *relay.Caller
 	// Abandoned, if set, ends when the caller has stopped waiting.
@@ -96,6 +101,9 @@ type Backend struct {
 	Remote *route.Remote
 	// MTLS is whether the call carries the identity of [Call.As].
 	MTLS bool
+	// Current, which is set for UDP, reports whether a new call could still get this backend. Its answer
+	// can change only with the slices of the route's Service, or with the roster.
+	Current func() bool
 	// NoTunnel is set, with an error, if the workload had no instance that could be asked.
 	NoTunnel bool
 }
@@ -140,5 +148,5 @@ func OutOfDescriptors(replica string, owner discovery.Key) *refusal.Error {
 }
 
 func noInstance(workload discovery.Key, port tunnel.Port) *refusal.Error {
-	return refusal.New(refusal.NoEndpoint, "%s has no ready instance for its port %s: run `meshcon doctor %[1]s`", workload, cmp.Or(port.Name, "HBONE"))
+	return refusal.New(refusal.NoEndpoint, "%s has no ready instance for its port %s: run `meshcon doctor %[1]s`", workload, cmp.Or(tunnel.Port{Name: port.Name, Protocol: port.Protocol}.String(), "HBONE"))
 }

@@ -69,6 +69,9 @@ func (s *search) tryWay(way *roster.Way, to destination) {
 	s.attempts++
 	s.tried = append(s.tried, way)
 	s.found.Name = way.Name
+	if to.port.Protocol == tunnel.UDP {
+		s.found.Current = isCurrent(s.cfg.Roster, way, to)
+	}
 	stream, err := way.Open(s.ctx, tunnel.Inbound{Port: to.port, Caller: s.call.Source})
 	if err == nil {
 		err = s.await(stream, to.secure)
@@ -87,5 +90,14 @@ func (s *search) tryWay(way *roster.Way, to destination) {
 			"the tunnel of instance %s holds its limit of %d connections: run more instances", way.Name, tunnel.MaxStreams), true
 	default:
 		s.failure = refusal.New(refusal.DialFailed, "no answer from instance %s (%v): check its network", way.Name, err)
+	}
+}
+
+// isCurrent is [Backend.Current] for a way. One that was taken as a last resort serves until there is a better.
+func isCurrent(ways *roster.Roster, way *roster.Way, to destination) func() bool {
+	lastResort := !ways.View(to.workload).IsReady(way)
+	return func() bool {
+		now := ways.View(to.workload)
+		return now.IsReady(way) || lastResort && !now.HasReady(to.port)
 	}
 }

@@ -21,6 +21,10 @@ func (s *search) tryPeers(to destination, remote route.Remote, ready bool) {
 	if ready {
 		addrs = endpoints.Ready
 	}
+	mirror, self := s.cfg.Mirror, s.cfg.Replica
+	keepTo := func(endpoint netip.AddrPort) {
+		s.found.Current = func() bool { return route.PeerEndpoints(mirror, remote, self).Offers(endpoint) }
+	}
 	var refusers []string // a replica has an address in each family, and is asked once
 	var listeners []netip.AddrPort
 	choice := s.choice(choosePeer, to.workload, to.port.String())
@@ -30,6 +34,7 @@ func (s *search) tryPeers(to destination, remote route.Remote, ready bool) {
 		case replica.PeerPort == 0:
 			listeners = append(listeners, addrs[i])
 		default:
+			keepTo(addrs[i])
 			answer := s.forward(netip.AddrPortFrom(addrs[i].Addr(), replica.PeerPort), to)
 			if answer.Stranger {
 				listeners = append(listeners, addrs[i])
@@ -38,12 +43,15 @@ func (s *search) tryPeers(to destination, remote route.Remote, ready bool) {
 			}
 		}
 	})
-	s.inTurn(choice, listeners, nil, func(i int) { s.tryAddr(listeners[i], to.secure) })
+	s.inTurn(choice, listeners, nil, func(i int) {
+		keepTo(listeners[i])
+		s.tryAddr(listeners[i], to.secure)
+	})
 }
 
 // forward tries a peer port, and returns its answer if there was one.
 func (s *search) forward(addr netip.AddrPort, to destination) peer.Answer {
-	conn := s.dial(addr)
+	conn := s.dial(addr, nil) // a UDP flow goes there as capsules, like any bytes
 	if conn == nil {
 		return peer.Answer{}
 	}

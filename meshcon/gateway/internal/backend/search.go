@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/pkg/relay"
 )
@@ -75,21 +76,31 @@ func (s *search) skip(why *refusal.Error) {
 	}
 }
 
-// tryAddr tries a backend that takes the call by accepting a TCP connection.
+// tryAddr tries a backend that takes the call by accepting a TCP connection. One that is called by UDP takes it without a word.
 func (s *search) tryAddr(addr netip.AddrPort, secure handshake) {
-	if conn := s.dial(addr); conn != nil {
+	if conn := s.dial(addr, s.call.Flows); conn != nil {
 		s.take(conn, secure)
 	}
 }
 
-// dial counts as an attempt. If it fails, it notes why and returns nil.
-func (s *search) dial(addr netip.AddrPort) net.Conn {
+// dial counts as an attempt. If it fails, it notes why and returns nil. It dials TCP unless it is given flows.
+func (s *search) dial(addr netip.AddrPort, flows *datagram.Table) net.Conn {
 	s.attempts++
 	s.found.Name = addr.String()
-	conn, err := s.cfg.Dial(s.ctx, s.call.Owner.String(), addr)
+	var conn net.Conn
+	var err error
+	if flows == nil {
+		conn, err = s.cfg.Dial(s.ctx, s.call.Owner.String(), addr)
+	} else {
+		conn, err = s.cfg.DialUDP(s.ctx, flows, s.call.Owner.String(), addr)
+	}
 	switch {
 	case err == nil:
 		return conn
+	case errors.Is(err, datagram.ErrFull):
+		s.attempts = maxAttempts // no other endpoint would fare better
+		s.failure = refusal.New(refusal.Limit,
+			"%s has its limit of %d UDP flows on replica %s: send from fewer sockets, or add replicas", s.call.Owner, datagram.MaxFlows, s.cfg.Replica)
 	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE):
 		// The endpoint is not to blame, and an agent that is told of a limit tries another replica.
 		s.failure = OutOfDescriptors(s.cfg.Replica, s.call.Owner)

@@ -24,13 +24,18 @@ func (s *search) onRoute(r route.Route) (Backend, error) {
 	}
 
 	round := func(pods []netip.AddrPort, ready bool) {
-		s.inTurn(s.choice(chooseBackend, r.Endpoints(), r.Port.Name), pods, remotes, func(i int) {
-			if i < len(pods) {
-				s.tryPod(r, pods[i])
-			} else {
-				s.tryRemote(r, &remotes[i-len(pods)], ready)
-			}
-		})
+		try := func(pods []netip.AddrPort, remotes []route.Remote) {
+			s.inTurn(s.choice(chooseBackend, r.Endpoints(), r.Port.Name), pods, remotes, func(i int) {
+				if i < len(pods) {
+					s.tryPod(r, pods[i])
+				} else {
+					s.tryRemote(r, &remotes[i-len(pods)], ready)
+				}
+			})
+		}
+		first, rest := s.splitByFamily(r, pods)
+		try(first, remotes)
+		try(rest, nil)
 	}
 	round(r.Pods.Ready, true)
 	if s.attempts == 0 {
@@ -59,6 +64,22 @@ func (s *search) onRoute(r route.Route) (Backend, error) {
 	})
 }
 
+// splitByFamily puts off the endpoints that a pod would not send UDP to. An app may listen in only
+// one address family, and a UDP dial does not fail there, so nothing would lead to the other.
+func (s *search) splitByFamily(r route.Route, pods []netip.AddrPort) (first, rest []netip.AddrPort) {
+	if s.call.Flows == nil {
+		return pods, nil
+	}
+	for _, pod := range pods {
+		if r.InFamily(pod.Addr()) {
+			first = append(first, pod)
+		} else {
+			rest = append(rest, pod)
+		}
+	}
+	return first, rest
+}
+
 func (s *search) tryPod(r route.Route, endpoint netip.AddrPort) {
 	if refused := route.MayUse(s.cfg.Mirror, r.Endpoints(), endpoint.Addr()); refused != nil {
 		s.skip(refused)
@@ -73,6 +94,10 @@ func (s *search) tryPod(r route.Route, endpoint netip.AddrPort) {
 	if refused != nil {
 		s.skip(refused)
 		return
+	}
+	if s.call.Flows != nil {
+		mirror, d := s.cfg.Mirror, r.Destination
+		s.found.Current = func() bool { return route.StillOffers(mirror, d, endpoint) }
 	}
 	s.tryAddr(hop.Addr, secure)
 }

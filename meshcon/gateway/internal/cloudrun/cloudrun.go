@@ -16,6 +16,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/telemetry"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/duplex"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
 
@@ -93,7 +94,7 @@ func (s *Services) update(key discovery.Key, w *discovery.Workload) {
 	}
 	way := &roster.Way{Link: e.link, URL: true, Instance: instanceID, Name: e.service.host, Since: e.since}
 	for _, port := range w.Spec.Ports {
-		way.Ports = append(way.Ports, port.Name)
+		way.Ports = append(way.Ports, tunnel.Port{Name: port.Name}) // the schema allows only TCP here
 	}
 	s.Roster.SetURL(key, true, way)
 }

@@ -120,7 +120,7 @@ func (i *Istio) checkPlainPorts(w *discovery.Workload, b plan.Binding, found *pr
 		return
 	}
 	for _, p := range svc.Ports {
-		if _, served := b.Declared(p.Name); !served {
+		if _, served := b.Declared(p.Name); !served || !p.IsTCP() {
 			continue
 		}
 		if name := i.catalog.ForcedTLS(svc.Key, p.Port, nil, networkingapi.ClientTLSSettings_ISTIO_MUTUAL); name != "" {

@@ -102,5 +102,5 @@ func (p *Port) each(log *slog.Logger, serve func(net.Listener)) {
 	wg.Wait()
 }
 
-// Source returns the address that a TCP connection came from.
+// Source returns the address that a connection or a flow came from.
 func Source(conn net.Conn) netip.AddrPort { return listen.Source(conn) }

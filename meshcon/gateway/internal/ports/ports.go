@@ -3,6 +3,9 @@
 // A port that passed straight to another workload would get that one's callers,
 // for as long as some node's kube-proxy lags. So a withdrawn port first stays open (it
 // lingers), and is then closed but kept for its last owner (it rests). A [Ledger] carries that over a restart.
+//
+// A steady UDP sender keeps its conntrack entry for ever, and kube-proxy does not always clear that.
+// So a resting UDP port still listens, and its rest begins again with each datagram.
 package ports
 
 import (
@@ -19,6 +22,7 @@ import (
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
@@ -42,9 +46,11 @@ type Owner struct {
 type Config struct {
 	Range discovery.PortRange
 	Hosts network.Hosts
-	// Handle gets each connection, on a goroutine of its own.
+	// Handle gets each connection and each UDP flow, on a goroutine of its own.
 	Handle func(Owner, net.Conn)
-	Log    *slog.Logger
+	// Flows returns the table that bounds the UDP flows to a workload. The zero key stands for all resting ports.
+	Flows func(workload discovery.Key) *datagram.Table
+	Log   *slog.Logger
 }
 
 // Table is safe for concurrent use.
@@ -69,8 +75,9 @@ type slot struct {
 	mark    mark
 	version uint64
 	number  uint16
-	stop    func()      // closes the listener; nil while resting
-	next    *time.Timer // ends the lingering or the rest; nil while in use
+	stop    func()           // closes the listener; nil while resting
+	watcher *network.UDPPort // set while a UDP port rests
+	next    *time.Timer      // ends the lingering or the rest; nil while in use
 }
 
 // New returns an empty table.
@@ -134,10 +141,7 @@ func (t *Table) Release(workload discovery.Key, keep func(number uint16) bool) {
 		if keep(s.number) {
 			s.cancel()
 		} else if s.next == nil && !t.closed {
-			t.after(s, t.linger, func(s *slot) {
-				s.close()
-				t.after(s, t.rest, t.free)
-			})
+			t.after(s, t.linger, t.beginRest)
 		}
 	}
 }
@@ -186,6 +190,10 @@ func (t *Table) free(s *slot) {
 }
 
 func (t *Table) listen(s *slot) error {
+	s.close() // it may be resting
+	if s.Port.Protocol == tunnel.UDP {
+		return t.listenUDP(s)
+	}
 	port, err := network.Listen(t.cfg.Hosts.Addrs(s.number)...)
 	if err != nil {
 		return err
@@ -195,6 +203,16 @@ func (t *Table) listen(s *slot) error {
 	t.serving.Go(func() {
 		port.Serve(context.Background(), t.cfg.Log, func(conn net.Conn) { t.cfg.Handle(s.Owner, conn) })
 	})
+	return nil
+}
+
+func (t *Table) listenUDP(s *slot) error {
+	port, err := network.ListenUDP(t.cfg.Flows(s.Workload), t.cfg.Hosts.Addrs(s.number)...)
+	if err != nil {
+		return err
+	}
+	s.stop = port.Close
+	t.serving.Go(func() { port.Serve(func(flow net.Conn) { t.cfg.Handle(s.Owner, flow) }) })
 	return nil
 }
 
@@ -222,5 +240,9 @@ func (s *slot) close() {
 	if s.stop != nil {
 		s.stop()
 		s.stop = nil
+	}
+	if s.watcher != nil {
+		s.watcher.Close()
+		s.watcher = nil
 	}
 }

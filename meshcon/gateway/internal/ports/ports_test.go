@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
@@ -31,6 +32,7 @@ func newTable(t *testing.T, size uint16) *Table {
 	const first = 19400 // below the ephemeral range, and the gateway's default one
 	table := New(Config{
 		Range: discovery.PortRange{First: first, Last: first + size - 1}, Hosts: loopback, Log: slog.New(slog.DiscardHandler),
+		Flows: func(discovery.Key) *datagram.Table { return datagram.NewTable(func(datagram.Drop) {}) },
 		Handle: func(o Owner, conn net.Conn) {
 			_, _ = io.WriteString(conn, o.Workload.Name)
 			_ = conn.Close()

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
 
 const (
@@ -19,11 +20,20 @@ const (
 // A mark is a salted hash of an owner, which stands for it in a record. The zero mark is nobody's.
 type mark [6]byte
 
+// udpPrefix begins the mark of every UDP port, since a record has no other place for the protocol.
+// A TCP port's mark may begin so by chance. That costs only a UDP socket while it rests.
+const udpPrefix = 'U'
+
+func (m mark) isUDP() bool { return m[0] == udpPrefix }
+
 // A salt keeps a tenant from choosing names that have another's mark.
 type salt [16]byte
 
 func (t *Table) markOf(o Owner) mark {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%x/%s/%s/%s", t.salt, o.Workload, o.Port, o.Service))
+	if o.Port.Protocol == tunnel.UDP {
+		sum[0] = udpPrefix
+	}
 	return mark(sum[:len(mark{})])
 }
 
@@ -89,11 +99,15 @@ func (t *Table) inherit(number uint16, m mark) *slot {
 		if t.inherited[s.mark] == s {
 			delete(t.inherited, s.mark)
 		}
-		s.mark = mark{}
+		nobodys := mark{}
+		if s.mark.isUDP() {
+			nobodys[0] = udpPrefix
+		}
+		s.mark = nobodys
 	case s == nil && t.cfg.Range.Contains(number) && len(t.byNumber) < maxPorts:
 		s = &slot{number: number, mark: m}
 		t.byNumber[number], t.inherited[m] = s, s
-		t.after(s, t.rest, t.free)
+		t.beginRest(s)
 	}
 	return s
 }

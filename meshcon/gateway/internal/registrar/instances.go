@@ -24,7 +24,7 @@ func instances(w *discovery.Workload, view *roster.View) (list []v1alpha1.Instan
 	for _, m := range view.Instances {
 		in := v1alpha1.Instance{ID: m.Instance, Name: m.Name}
 		for _, p := range w.Spec.Ports {
-			if slices.Contains(m.Ports, p.Name) {
+			if slices.Contains(m.Ports, plan.PortOf(p)) {
 				in.Ports = append(in.Ports, p.Name)
 			}
 		}
@@ -34,7 +34,7 @@ func instances(w *discovery.Workload, view *roster.View) (list []v1alpha1.Instan
 		case !m.State.Ready:
 			in.Reason = cmp.Or(m.State.Reason, "its app fails the probe")
 		case len(w.Spec.Ports) > 0 && len(in.Ports) == 0:
-			in.Reason = "it serves none of spec.ports: give its agent --port " + w.Spec.Ports[0].Name + "=PORT"
+			in.Reason = "it serves none of spec.ports: give its agent " + plan.PortFlag(w.Spec.Ports[0])
 		default:
 			in.Ready = true
 			ready++

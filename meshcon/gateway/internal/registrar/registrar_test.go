@@ -27,15 +27,15 @@ func TestAWorkloadThatHadToBeTakenBackIsKept(t *testing.T) {
 
 func TestTheLargestEntriesOfTwentyReplicasFitInOneObject(t *testing.T) {
 	w := &discovery.Workload{Meta: discovery.Meta{Key: discovery.Key{Namespace: "shop", Name: "hello"}}}
-	var names []string
+	var ports []tunnel.Port
 	for i := range 64 {
-		names = append(names, fmt.Sprintf("%063d", i))
-		w.Spec.Ports = append(w.Spec.Ports, v1alpha1.Port{Name: names[i]})
+		ports = append(ports, tunnel.Port{Name: fmt.Sprintf("%063d", i)})
+		w.Spec.Ports = append(w.Spec.Ports, v1alpha1.Port{Name: ports[i].Name})
 	}
 	mirror, agents := discovery.New(), roster.New()
 	mirror.SetWorkload(w.Key, w)
 	for i := range 200 {
-		agents.Add(w.Key, &roster.Way{Instance: fmt.Sprintf("%064d", i), Name: strings.Repeat("<", 100), Ports: names}, tunnel.State{Reason: strings.Repeat("<", 300)})
+		agents.Add(w.Key, &roster.Way{Instance: fmt.Sprintf("%064d", i), Name: strings.Repeat("<", 100), Ports: ports}, tunnel.State{Reason: strings.Repeat("<", 300)})
 	}
 	r := newTestReporter(t, mirror, agents)
 	long := strings.Repeat("<", 1<<20)

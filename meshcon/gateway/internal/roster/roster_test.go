@@ -29,8 +29,10 @@ func (stillLink) RTT() time.Duration                                          { 
 
 // newWay is a way whose instance is the first letter of its name.
 func newWay(name string, ports ...string) *Way {
-	return &Way{Link: stillLink{}, Instance: name[:1], Name: name, Ports: ports}
+	return &Way{Link: stillLink{}, Instance: name[:1], Name: name, Ports: tcpPorts(ports...)}
 }
+
+func tcpPorts(names ...string) []tunnel.Port { return (&tunnel.Hello{Ports: names}).Served() }
 
 func names(ways iter.Seq[*Way]) (names []string) {
 	for w := range ways {
@@ -84,9 +86,9 @@ func TestDrainingInstancesArePublishedOnlyWhenNoOtherIsReady(t *testing.T) {
 	a, b := newWay("a", "http", "grpc"), newWay("b", "http")
 	r.Add(hello, a, draining)
 	r.Add(hello, b, ready)
-	want(t, "with one ready", r.View(hello).Reach, Reach{Ports: []string{"http"}})
+	want(t, "with one ready", r.View(hello).Reach, Reach{Ports: tcpPorts("http")})
 	r.SetState(hello, b, tunnel.State{})
-	want(t, "with none ready", r.View(hello).Reach, Reach{Ports: []string{"grpc", "http"}, Terminating: true})
+	want(t, "with none ready", r.View(hello).Reach, Reach{Ports: tcpPorts("grpc", "http"), Terminating: true})
 	want(t, "last resort", names(r.View(hello).LastResort(tunnel.Port{Name: "http"})), []string{"a"})
 	r.Remove(hello, a)
 	want(t, "with only a failing app", r.View(hello).Reach, Reach{})
@@ -99,7 +101,7 @@ func TestALostTunnelStaysPublishedOnlyForARedial(t *testing.T) {
 		r.Add(hello, w, ready)
 		r.Lose(hello, w)
 		want(t, "ready", names(r.View(hello).Ready(tunnel.Port{Name: "http"})), nil)
-		want(t, "reach at first", r.View(hello).Reach, Reach{Ports: []string{"http"}})
+		want(t, "reach at first", r.View(hello).Reach, Reach{Ports: tcpPorts("http")})
 		time.Sleep(time.Second)
 		want(t, "reach after a second", r.View(hello).Reach, Reach{})
 		want(t, "workloads", len(r.Workloads()), 0)
@@ -129,11 +131,11 @@ func TestAnInstanceDrainsOnlyOnceAllItsTunnelsSaySo(t *testing.T) {
 	r.Add(hello, old, ready)
 	r.Add(hello, fresh, ready)
 	r.SetState(hello, fresh, draining)
-	want(t, "with one retired", r.View(hello).Reach, Reach{Ports: []string{"http"}})
+	want(t, "with one retired", r.View(hello).Reach, Reach{Ports: tcpPorts("http")})
 	want(t, "ready", names(r.View(hello).Ready(tunnel.Port{Name: "http"})), []string{"a1"})
 	want(t, "the instance's state", r.View(hello).Instances[0].State, ready)
 	r.SetState(hello, old, draining)
-	want(t, "with both draining", r.View(hello).Reach, Reach{Ports: []string{"http"}, Terminating: true})
+	want(t, "with both draining", r.View(hello).Reach, Reach{Ports: tcpPorts("http"), Terminating: true})
 }
 
 // After a stall, what an agent said long ago can still arrive on the tunnel that it has given up.

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"sync/atomic"
@@ -11,7 +12,7 @@ import (
 // Reach is the ports of a workload that this replica can serve, and so should publish.
 type Reach struct {
 	// Ports are the served ports, sorted. With none, there is nothing to publish.
-	Ports []string
+	Ports []tunnel.Port
 	// Terminating means that only draining instances serve them.
 	Terminating bool
 }
@@ -49,7 +50,7 @@ func newView(all []Member, urlOnly bool, turn *atomic.Uint32) *View {
 		}
 	}
 
-	var ready, draining []string
+	var ready, draining []tunnel.Port
 	for _, m := range slices.Backward(all) {
 		best, live := chosen[m.Instance]
 		switch {
@@ -74,9 +75,19 @@ func newView(all []Member, urlOnly bool, turn *atomic.Uint32) *View {
 	if v.Reach.Ports = ready; len(ready) == 0 {
 		v.Reach = Reach{Ports: draining, Terminating: len(draining) > 0}
 	}
-	slices.Sort(v.Reach.Ports)
+	slices.SortFunc(v.Reach.Ports, func(a, b tunnel.Port) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Protocol, b.Protocol))
+	})
 	v.Reach.Ports = slices.Clone(slices.Compact(v.Reach.Ports))
 	return v
+}
+
+// IsReady reports whether a way is among those that new connections prefer.
+func (v *View) IsReady(w *Way) bool { return slices.Contains(v.ready, w) }
+
+// HasReady reports whether any such way serves a port.
+func (v *View) HasReady(port tunnel.Port) bool {
+	return slices.ContainsFunc(v.ready, func(w *Way) bool { return w.serves(port) })
 }
 
 // Ready yields the ways to a port that are fit for a new connection. Each call

@@ -30,8 +30,8 @@ type Way struct {
 	Identity, Build string
 	Source          netip.AddrPort
 	Since           time.Time
-	// Ports are the names of the ports that it serves.
-	Ports []string
+	// Ports are the declared ports that it serves. None has Mesh set.
+	Ports []tunnel.Port
 	// URL marks a way that the gateway dials. While a workload has one, or
 	// must have one, its tunnels carry no inbound traffic.
 	URL bool
@@ -39,7 +39,7 @@ type Way struct {
 
 // serves reports whether it can take a connection to a port.
 func (w *Way) serves(port tunnel.Port) bool {
-	return slices.Contains(w.Ports, port.Name) || port == tunnel.HBONEPort && len(w.Ports) > 0
+	return slices.Contains(w.Ports, tunnel.Port{Name: port.Name, Protocol: port.Protocol}) || port == tunnel.HBONEPort && len(w.Ports) > 0
 }
 
 // A Member is a way, with what its instance last said of itself.

@@ -40,13 +40,16 @@ func (r *Router) connect(c *call, to route.Route, req backend.Call) (net.Conn, e
 		return nil, err
 	}
 	var refused *refusal.Error
+	behind := []discovery.Key{to.Service.Key}
 	if found.Remote != nil {
+		behind = append(behind, found.Remote.Workload.Key)
 		refused = r.requireReach(c, found.Remote.Workload.Key, found.Remote.Port)
 	}
 	if refused == nil && found.MTLS {
 		refused = r.requireAccount(c, req.As)
 	}
 	if refused == nil {
+		r.superviseFlow(c, found, behind...)
 		return found.Conn, nil
 	}
 	relay.Reset(found.Conn)

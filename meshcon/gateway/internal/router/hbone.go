@@ -40,7 +40,7 @@ func (r *Router) HBONE(conn net.Conn) {
 		return
 	}
 	about.Identity = accepted.Caller.String()
-	h2.HBONEServer{Budget: r.Budget, Retire: r.retiring, Handler: func(stream tunnel.Stream) {
+	h2.HBONEServer{Budget: r.Budget, Retire: r.retired.Done(), Handler: func(stream tunnel.Stream) {
 		c := r.begin(stream, nil, about)
 		defer r.end(c)
 		c.origin = route.Origin{Namespace: accepted.Caller.Namespace}
@@ -48,9 +48,6 @@ func (r *Router) HBONE(conn net.Conn) {
 		r.answer(c, stream, found, err)
 	}}.Serve(outer.ctx, accepted)
 }
-
-// Retire asks HBONE callers, which pool their connections, to go to another replica. Call it once.
-func (r *Router) Retire() { close(r.retiring) }
 
 func (r *Router) acceptHBONE(outer *call, conn net.Conn) (mtls.Accepted, *refusal.Error) {
 	pass := r.enter(conn, outer.Connection)

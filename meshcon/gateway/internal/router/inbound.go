@@ -11,13 +11,14 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/route"
 )
 
-// Inbound carries a connection that came to a workload's port. It never
+// Inbound carries a connection or a UDP flow that came to a workload's port. It never
 // forwards to another replica, which is why no connection can loop.
 func (r *Router) Inbound(to ports.Owner, conn net.Conn) {
 	about := telemetry.Connection{
-		Flow:   telemetry.Flow{Workload: to.Workload, Path: telemetry.Inbound},
-		Source: network.Source(conn),
-		Target: to.Port.String(),
+		Flow:     telemetry.Flow{Workload: to.Workload, Path: telemetry.Inbound},
+		Source:   network.Source(conn),
+		Target:   to.Port.String(),
+		Protocol: to.Port.Protocol,
 	}
 	var peeked []byte
 	if to.Port.Mesh {
@@ -36,6 +37,7 @@ func (r *Router) Inbound(to ports.Owner, conn net.Conn) {
 func (r *Router) connectInbound(c *call, to ports.Owner) (net.Conn, error) {
 	w := r.Mirror.Workload(to.Workload)
 	r.awaitOrigin(c, route.Route{Remotes: []route.Remote{{Workload: w}}})
+	r.superviseSender(c)
 	if refused := r.requireReach(c, to.Workload, to.Port); refused != nil {
 		return nil, refused
 	}
@@ -50,5 +52,6 @@ func (r *Router) connectInbound(c *call, to ports.Owner) (net.Conn, error) {
 	}
 	found, err := r.Backends.ConnectLocal(c.ctx, to.Workload, to.Port, c.request(svc))
 	c.record(found)
+	r.superviseFlow(c, found, to.Workload)
 	return found.Conn, err
 }

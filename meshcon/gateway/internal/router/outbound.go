@@ -51,7 +51,10 @@ func (r *Router) connectOutbound(c *call, stream tunnel.Stream) (net.Conn, error
 	}
 	req := c.request(d.Service)
 	req.Abandoned = stream.Context()
-	if r.Mesh == nil {
+	if c.Protocol == tunnel.UDP {
+		req.Flows = r.Flows(c.Workload, c.Path)
+	}
+	if r.Mesh == nil || c.Protocol == tunnel.UDP { // Istio carries only TCP
 		return r.connect(c, route.Plain(r.Mirror, d), req)
 	}
 	req.As = caller
@@ -68,6 +71,9 @@ func (r *Router) permit(c *call, caller *discovery.Workload, req tunnel.Request)
 	target, refused := tunnel.TargetIn(req)
 	if refused != nil {
 		return route.Destination{}, refused
+	}
+	if target.Protocol == tunnel.UDP { // any other text is the agent's own, and is refused below
+		c.Protocol = tunnel.UDP
 	}
 	named, notNamed := target.Service(c.Workload.Namespace, r.ClusterDomain)
 	if notNamed == nil {

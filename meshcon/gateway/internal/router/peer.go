@@ -32,6 +32,7 @@ func (r *Router) Peer(conn net.Conn) {
 	_ = conn.SetReadDeadline(time.Time{})
 
 	about.Workload, about.Target, about.Caller = discovery.Key{Namespace: req.Namespace, Name: req.Workload}, req.Port.String(), sender
+	about.Protocol = req.Port.Protocol
 	c := r.begin(conn, nil, about)
 	defer r.end(c)
 	c.origin = origin
@@ -65,6 +66,7 @@ func (r *Router) connectForwarded(c *call, conn net.Conn, req peer.Request) (bac
 	forwarded.Affinity = req.Affinity
 	found, err := r.Backends.ConnectForwarded(c.ctx, c.Workload, req.Port, forwarded)
 	c.record(found)
+	r.superviseFlow(c, found, c.Workload)
 	return found, err
 }
 

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
@@ -15,6 +16,8 @@ type topic struct {
 	key discovery.Key
 	// backends stands for its endpoints and instances, which change far more often than the object itself.
 	backends bool
+	// podAt, set alone, stands for which Pod has this address.
+	podAt netip.Addr
 }
 
 // specs returns the topics for workloads and Services themselves.
@@ -33,28 +36,37 @@ func backendsOf(keys ...discovery.Key) (topics []topic) {
 	return topics
 }
 
-// A rule must hold for as long as a call is open. Its verdict can change only when one of the topics that it reads does.
+// A rule must hold for as long as a call is open. Its result can change only when one of the topics that it reads does.
 type rule struct {
-	reads   []topic
-	verdict func() *refusal.Error
+	reads []topic
+	check func() error
 }
 
 // require adds a rule to a call, and returns its verdict. The rule is added
 // first, so that a change just after the verdict is not missed.
 func (r *Router) require(c *call, verdict func() *refusal.Error, reads []topic) *refusal.Error {
+	r.addRule(c, &rule{reads: reads, check: func() error {
+		if refused := verdict(); refused != nil {
+			return refused
+		}
+		return nil
+	}})
+	return verdict()
+}
+
+func (r *Router) addRule(c *call, added *rule) {
 	r.mu.Lock()
-	c.rules = append(c.rules, &rule{reads: reads, verdict: verdict})
-	for _, read := range reads {
+	defer r.mu.Unlock()
+	c.rules = append(c.rules, added)
+	for _, read := range added.reads {
 		if r.byTopic[read] == nil {
 			r.byTopic[read] = map[*call]struct{}{}
 		}
 		r.byTopic[read][c] = struct{}{}
 	}
-	r.mu.Unlock()
-	return verdict()
 }
 
-// review resets the calls that a change has forbidden.
+// review resets the calls for which a change has broken a rule.
 func (r *Router) review(changed topic) {
 	type check struct {
 		*call
@@ -71,8 +83,8 @@ func (r *Router) review(changed topic) {
 	}
 	r.mu.Unlock()
 	for _, c := range checks {
-		if refused := c.verdict(); refused != nil {
-			c.cancel(refused)
+		if err := c.check(); err != nil {
+			c.cancel(err)
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/quota"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/telemetry"
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
@@ -67,9 +68,8 @@ func newRig(t *testing.T, traffic discovery.Traffic) *rig {
 
 type testReplica struct {
 	*Router
-	t      *testing.T
-	addr   netip.Addr
-	Roster *roster.Roster
+	t    *testing.T
+	addr netip.Addr
 }
 
 // replica returns one that is not on the network.
@@ -83,9 +83,12 @@ func (g *rig) replica(n byte) *testReplica {
 	}
 	backends := backend.New(backend.Config{
 		Replica: addr.String(), Mirror: g.mirror, Roster: ways, Dial: dial, Mesh: g.mesh, Waiting: waiting, Eager: quota.New(g.eager),
+		DialUDP: func(ctx context.Context, flows *datagram.Table, owner string, to netip.AddrPort) (net.Conn, error) {
+			return network.NewDialer([]netip.Addr{addr}).DialUDP(ctx, flows, owner, to)
+		},
 	})
-	r := &testReplica{t: g.t, addr: addr, Roster: ways, Router: New(Config{
-		Replica: addr.String(), ClusterDomain: "cluster.local", Mirror: g.mirror, Backends: backends, Waiting: waiting, Mesh: g.mesh,
+	r := &testReplica{t: g.t, addr: addr, Router: New(Config{
+		Replica: addr.String(), ClusterDomain: "cluster.local", Mirror: g.mirror, Roster: ways, Backends: backends, Waiting: waiting, Mesh: g.mesh,
 		Telemetry: telemetry.New(quiet, false),
 	})}
 	g.t.Cleanup(r.Close)
@@ -144,7 +147,7 @@ func (l testLink) Open(_ context.Context, in tunnel.Inbound) (relay.Pending, err
 
 // admit enters an instance of hello.
 func (r *testReplica) admit(instance string, handler func(tunnel.Stream)) *roster.Way {
-	way := &roster.Way{Link: testLink{newTunnel(r.t, handler)}, Instance: instance, Name: instance, Ports: []string{"http"}}
+	way := &roster.Way{Link: testLink{newTunnel(r.t, handler)}, Instance: instance, Name: instance, Ports: []tunnel.Port{{Name: "http"}, statsPort}}
 	r.Roster.Add(hello, way, tunnel.State{Ready: true})
 	return way
 }

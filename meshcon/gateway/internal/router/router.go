@@ -12,7 +12,9 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/backend"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/quota"
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/telemetry"
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/mtls"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -45,6 +47,7 @@ type Config struct {
 	Replica       string
 	ClusterDomain string
 	Mirror        *discovery.Mirror
+	Roster        *roster.Roster
 	Backends      *backend.Connector
 	// Waiting bounds the calls that are held until the mirror knows their caller.
 	Waiting *quota.Quota
@@ -58,21 +61,24 @@ type Config struct {
 // Router is safe for concurrent use.
 type Router struct {
 	Config
-	ended    wake.Signal
-	gate     network.Gate // for connections that have yet to send their TLS hello
-	retiring chan struct{}
+	ended   wake.Signal
+	gate    network.Gate // for connections that have yet to send their TLS hello
+	retired context.Context
+	retire  context.CancelFunc
 
 	mu      sync.Mutex
 	calls   map[*call]struct{}
 	byTopic map[topic]map[*call]struct{} // by each that one of a call's rules reads
+	flows   map[telemetry.Flow]*datagram.Table
 	used    bool
 	closed  bool
 }
 
-// New returns a Router that follows the mirror.
+// New returns a Router that follows the mirror and the roster.
 func New(cfg Config) *Router {
-	r := &Router{Config: cfg, calls: map[*call]struct{}{}, byTopic: map[topic]map[*call]struct{}{}}
-	r.retiring = make(chan struct{})
+	r := &Router{Config: cfg, calls: map[*call]struct{}{}, byTopic: map[topic]map[*call]struct{}{}, flows: map[telemetry.Flow]*datagram.Table{}}
+	r.retired, r.retire = context.WithCancel(context.Background())
+	cfg.Roster.Watch(func(c roster.Change) { r.review(topic{key: c.Workload, backends: true}) })
 	cfg.Mirror.Subscribe(discovery.Handlers{
 		Service: discovery.Each(func(s *discovery.Service) {
 			r.review(topic{key: s.Key})
@@ -83,7 +89,15 @@ func New(cfg Config) *Router {
 		Slice: discovery.Each(func(s *discovery.Slice) {
 			r.review(topic{key: discovery.Key{Namespace: s.Namespace, Name: s.Service}, backends: true})
 		}),
+		Pod: discovery.Each(func(p *discovery.Pod) {
+			for _, addr := range p.Addrs {
+				r.review(topic{podAt: addr})
+			}
+		}),
 		Workload: func(before, after *discovery.Workload) {
+			if after == nil {
+				r.forgetFlows(before.Key)
+			}
 			if before != nil && !before.SameSpec(after) {
 				r.review(topic{key: before.Key})
 			}
@@ -91,6 +105,9 @@ func New(cfg Config) *Router {
 	})
 	return r
 }
+
+// Retire sends away the callers that would otherwise stay: those of HBONE, which pool their connections, and UDP flows.
+func (r *Router) Retire() { r.retire() }
 
 // AwaitIdle reports whether the last connection ended before ctx did.
 func (r *Router) AwaitIdle(ctx context.Context) bool {

@@ -7,12 +7,14 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/pkg/relay"
 )
 
-// A Connection is what is known of one connection. It ends with [Telemetry.Carry]
+// A Connection is what is known of one connection, or of one UDP flow. It ends with [Telemetry.Carry]
 // or [Telemetry.Fail], either of which writes its line in the access log.
 type Connection struct {
 	Flow
@@ -26,7 +28,8 @@ type Connection struct {
 	// Target is what was asked for, and Backend the endpoint or instance that was tried last.
 	Target, Backend string
 	// Service is the one that Target led to, if Target is an address or an alias.
-	Service discovery.Key
+	Service  discovery.Key
+	Protocol tunnel.Protocol
 }
 
 // Carry counts a connection, with the meter that it returns, until done is called.
@@ -64,6 +67,11 @@ func (t *Telemetry) Fail(c *Connection, err error) {
 	t.logConnection(c, end, relay.Result{Err: refused})
 }
 
+// Drop counts a datagram that was dropped.
+func (t *Telemetry) Drop(path Path, why datagram.Drop) {
+	t.dropped.WithLabelValues(string(path), string(why)).Inc()
+}
+
 func (t *Telemetry) count(c *Connection, r *refusal.Error) {
 	t.failed.WithLabelValues(string(c.Path), string(r.Reason.Known())).Inc()
 	t.remember(Refusal{What: string(c.Path), Workload: c.Workload, Source: c.Source, Identity: c.Identity}, r)
@@ -73,7 +81,7 @@ func (t *Telemetry) logConnection(c *Connection, end string, result relay.Result
 	if !t.accessLog {
 		return
 	}
-	attrs := make([]slog.Attr, 0, 15)
+	attrs := make([]slog.Attr, 0, 16)
 	text := func(key, value string) {
 		if value != "" {
 			attrs = append(attrs, slog.String(key, value))
@@ -86,6 +94,7 @@ func (t *Telemetry) logConnection(c *Connection, end string, result relay.Result
 	text("caller_services", c.callerServices)
 	text("identity", c.Identity)
 	text("target", c.Target)
+	text("protocol", string(c.Protocol))
 	text("service", keyText(c.Service))
 	text("backend", c.Backend)
 	attrs = append(attrs, slog.Int64("sent", result.Sent), slog.Int64("received", result.Received),

@@ -29,6 +29,7 @@ type Telemetry struct {
 	mirror    *discovery.Mirror
 	refused   *prometheus.CounterVec
 	failed    *prometheus.CounterVec
+	dropped   *prometheus.CounterVec
 
 	trafficMu sync.RWMutex
 	traffic   map[Flow]*Traffic
@@ -48,6 +49,7 @@ func New(log *slog.Logger, accessLog bool) *Telemetry {
 	t.Admitted = t.Counter("meshcon_gateway_tunnels_admitted_total", "Tunnels that were admitted.").WithLabelValues()
 	t.refused = t.Counter("meshcon_gateway_tunnel_refusals_total", "Tunnels that were refused or revoked.", "reason")
 	t.failed = t.Counter("meshcon_gateway_connection_failures_total", "Connections that reached no backend, or were closed by a change of policy.", "path", "reason")
+	t.dropped = t.Counter("meshcon_gateway_datagrams_dropped_total", "UDP datagrams that were dropped.", "path", "reason")
 	t.RegistrationDelay = promauto.With(t.Registry).NewHistogram(prometheus.HistogramOpts{
 		Name: "meshcon_gateway_registration_delay_seconds", Help: "Time from a change in a workload's readiness to the write that publishes it.",
 		Buckets: prometheus.ExponentialBuckets(0.005, 2, 14),

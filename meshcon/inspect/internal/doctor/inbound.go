@@ -38,13 +38,13 @@ func (d *Doctor) checkService(ctx context.Context, p *patient) []Finding {
 	var problems []Finding
 	for _, name := range binding.Unmatched {
 		problems = append(problems, failure("Service %s has no port for the declared port %s", key, name).
-			fix("give it a port of that name or number, or take that port out of spec.ports"))
+			fix("give it a port of that name or number, with the same protocol, or take that port out of spec.ports"))
 	}
 	if ready := p.readyInstances(); len(ready) > 0 {
 		for _, port := range p.Spec.Ports {
 			if !slices.ContainsFunc(ready, func(in plan.Instance) bool { return slices.Contains(in.Ports, port.Name) }) {
 				problems = append(problems, failure("no ready instance serves the declared port %s", port.Name).
-					fix("start the agent with --port %s=PORT, where PORT is the app's", port.Name))
+					fix("start the agent with %s, where PORT is the app's", plan.PortFlag(port)))
 			}
 		}
 	}
