@@ -12,7 +12,7 @@
   verbs: [list, watch]
 - apiGroups: [meshcon.io]
   resources: [remoteworkloads]
-  verbs: [get, list, watch]
+  verbs: [get, list, watch, delete]
 - apiGroups: [meshcon.io]
   resources: [remoteworkloads/status]
   verbs: [patch]

@@ -124,6 +124,8 @@ func TestRightsFollowTheValues(t *testing.T) {
 		{"list", "", "secrets", shop, "", nil},
 		{"create", "", "pods", shop, "", nil},
 		{"update", "meshcon.io", "remoteworkloads", shop, "", nil},
+		{"delete", "meshcon.io", "remoteworkloads", other, "", []*lab.Gateway{plain, full}},
+		{"create", "", "pods/portforward", home, "", nil},
 		{"list", "", "nodes", "", "", []*lab.Gateway{full}},
 		{"create", "meshcon.io", "podservices", shop, "", []*lab.Gateway{full}},
 		{"create", "networking.istio.io", "workloadentries", shop, "", []*lab.Gateway{full}},

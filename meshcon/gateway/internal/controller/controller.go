@@ -1,5 +1,5 @@
-// Package controller is the leader's work: it gives each RemoteWorkload its Service
-// and its status, and deletes the EndpointSlices and Leases of dead replicas.
+// Package controller is the leader's work: it gives each RemoteWorkload its Service and its status. It
+// deletes the EndpointSlices and Leases of dead replicas, and temporary workloads that were left behind.
 package controller
 
 import (
@@ -32,6 +32,8 @@ type Fleet interface {
 	OnDeath(report func(replica string))
 	// Bury deletes a dead replica's Lease.
 	Bury(ctx context.Context, replica string) error
+	// Connected reports whether this replica can reach the API server.
+	Connected() bool
 }
 
 // A Reporter writes the status that the controller works out.
@@ -107,6 +109,7 @@ func Run(ctx context.Context, cfg Config) {
 	var wg sync.WaitGroup
 	wg.Go(func() { dead.Run(ctx, cfg.Log, 1, c.sweepReplica) })
 	wg.Go(func() { c.sweeps.Run(ctx, cfg.Log, kube.Workers, c.sweepSlices) })
+	wg.Go(func() { reap(ctx, cfg) })
 	c.workloads.Run(ctx, cfg.Log, kube.Workers, c.reconcile)
 	wg.Wait()
 }

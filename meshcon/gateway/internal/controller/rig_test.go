@@ -49,6 +49,8 @@ type rig struct {
 	leader       registrar.Leader
 	onDeath      func(string)
 	dead, buried []string
+	outage       bool
+	conflicts    int // deletions of a workload whose precondition failed
 }
 
 func test(t *testing.T, body func(*testing.T, *rig)) {
@@ -125,13 +127,24 @@ func update[T any](have, want []*T, key func(*T) discovery.Key, set func(discove
 	}
 }
 
-// RoundTrip serves reads of RemoteWorkloads, which the fake clientset does not know.
+// RoundTrip serves reads and deletions of RemoteWorkloads, which the fake clientset does not know.
 func (r *rig) RoundTrip(req *http.Request) (*http.Response, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	w := r.workloads[path.Base(req.URL.Path)]
 	if w == nil {
 		return &http.Response{StatusCode: http.StatusNotFound, Body: http.NoBody}, nil
+	}
+	if req.Method == http.MethodDelete {
+		var options metav1.DeleteOptions
+		if err := json.NewDecoder(req.Body).Decode(&options); err != nil {
+			return nil, err
+		}
+		if p := options.Preconditions; p != nil && (*p.UID != w.UID || *p.ResourceVersion != w.ResourceVersion) {
+			r.conflicts++
+			return &http.Response{StatusCode: http.StatusConflict, Body: http.NoBody}, nil
+		}
+		delete(r.workloads, w.Name)
 	}
 	body, err := json.Marshal(w)
 	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(bytes.NewReader(body))}, err
@@ -152,6 +165,11 @@ func (r *rig) Dead(replica string) (dead bool) {
 	return dead
 }
 
+func (r *rig) Connected() (connected bool) {
+	r.locked(func() { connected = !r.outage })
+	return connected
+}
+
 func (r *rig) Bury(_ context.Context, replica string) error {
 	r.locked(func() { r.buried = append(r.buried, replica) })
 	return nil
@@ -170,6 +188,7 @@ func (r *rig) apply(name string, edits ...func(*v1alpha1.RemoteWorkload)) {
 		r.workloads[name] = w
 	}
 	w.Generation++
+	w.ResourceVersion += "+"
 	for _, edit := range edits {
 		edit(w)
 	}
@@ -183,7 +202,10 @@ func (r *rig) report(name string, entries ...v1alpha1.GatewayStatus) v1alpha1.Re
 	w := r.cfg.Mirror.Workload(discovery.Key{Namespace: namespace, Name: name})
 	status := r.leader.Conclude(w, entries)
 	r.leader.Announce(w, status)
-	r.locked(func() { r.workloads[name].Status = status })
+	r.locked(func() {
+		r.workloads[name].Status = status
+		r.workloads[name].ResourceVersion += "+"
+	})
 	return status
 }
 
