@@ -19,13 +19,13 @@ type certificate struct {
 	ca      *authority.Own // nil with --tls-cert-file
 }
 
-func newCertificate(b *base, caChanged func()) (certificate, error) {
+func newCertificate(b *base, changed func()) (certificate, error) {
 	if b.cfg.TLSCertFile != "" {
 		files, err := authority.OpenFiles(b.cfg.TLSCertFile, b.cfg.TLSKeyFile, b.log)
-		b.tasks = append(b.tasks, infallible(files.Run))
+		b.tasks = append(b.tasks, infallible(func(ctx context.Context) { files.Run(ctx, changed) }))
 		return certificate{current: files.Certificate}, err
 	}
-	own := authority.NewOwn(b.client, b.cfg.Namespace, caChanged, b.log)
+	own := authority.NewOwn(b.client, b.cfg.Namespace, changed, b.log)
 	b.steps = append(b.steps, own.Load, infallible(func(context.Context) { b.telemetry.Certificate("ca", own.NotAfter) }))
 	b.tasks = append(b.tasks, infallible(own.Run))
 	return certificate{current: own.Certificate, ca: own}, nil

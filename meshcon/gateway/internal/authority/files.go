@@ -36,7 +36,8 @@ func OpenFiles(certPath, keyPath string, log *slog.Logger) (*Files, error) {
 func (f *Files) Certificate() *tls.Certificate { return f.current.Load() }
 
 // Run follows the files until ctx ends. While they are broken, the old certificate stays in use.
-func (f *Files) Run(ctx context.Context) {
+// It calls renewed after each change.
+func (f *Files) Run(ctx context.Context, renewed func()) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	var logged once.Causes
@@ -51,6 +52,7 @@ func (f *Files) Run(ctx context.Context) {
 			f.log.Error("keeping the old certificate", "error", err)
 		} else if changed {
 			f.log.Info("using a new certificate", "file", f.certPath, "expires", f.Certificate().Leaf.NotAfter)
+			renewed()
 		}
 	}
 }
