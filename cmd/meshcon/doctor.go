@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/meshcon/meshcon/cmd/internal/cli"
 	"github.com/meshcon/meshcon/meshcon/inspect"
@@ -33,8 +32,8 @@ what it could not see. Nothing is changed.`,
 	home := cmd.Flags().String("gateway-namespace", "meshcon-system", "the `namespace` that the gateway is installed in")
 	cmd.ValidArgsFunction = k.completeWorkloads
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(validation.IsDNS1123Label(*home)) > 0 {
-			return cli.Usagef("--gateway-namespace %q is not the name of a namespace", *home)
+		if err := checkNamespace("--gateway-namespace", *home); err != nil {
+			return err
 		}
 		workload, err := k.optionalName(args)
 		if err != nil {

@@ -16,26 +16,34 @@ import (
 	"github.com/meshcon/meshcon/meshcon/inspect"
 )
 
-// kubectlFlags are the flags that the inspecting commands share with kubectl.
+// kubectlFlags are the flags that our commands share with kubectl.
 type kubectlFlags struct {
 	kubeconfig, context, namespace string
 	allNamespaces                  bool
 	output                         outputFormat
 }
 
-func addKubectlFlags(cmd *cobra.Command) *kubectlFlags {
+// addClusterFlags adds the flags that choose a cluster, and a namespace in it.
+func addClusterFlags(cmd *cobra.Command) *kubectlFlags {
 	k := &kubectlFlags{output: outputText}
 	flags := cmd.Flags()
 	flags.StringVar(&k.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default $KUBECONFIG, then ~/.kube/config, then in-cluster)")
 	flags.StringVar(&k.context, "context", "", "kubeconfig context to use")
 	flags.StringVarP(&k.namespace, "namespace", "n", "", "namespace to look in (default the context's)")
+	// These fail only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc("namespace", cobra.NoFileCompletions)
+	_ = cmd.RegisterFlagCompletionFunc("context", cobra.NoFileCompletions)
+	return k
+}
+
+// addKubectlFlags adds those, and the flags of a command that lists objects.
+func addKubectlFlags(cmd *cobra.Command) *kubectlFlags {
+	k, flags := addClusterFlags(cmd), cmd.Flags()
 	flags.BoolVarP(&k.allNamespaces, "all-namespaces", "A", false, "look in every namespace")
 	flags.VarP(&k.output, "output", "o", "output format: text or json")
 	cli.Alternatives(flags, "namespace", "all-namespaces")
-	// These fail only for a flag that does not exist.
+	// This fails only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{string(outputText), string(outputJSON)}, cobra.ShellCompDirectiveNoFileComp))
-	_ = cmd.RegisterFlagCompletionFunc("namespace", cobra.NoFileCompletions)
-	_ = cmd.RegisterFlagCompletionFunc("context", cobra.NoFileCompletions)
 	return k
 }
 
@@ -49,8 +57,8 @@ func (k *kubectlFlags) config() clientcmd.ClientConfig {
 
 // options reads the kubeconfig. As with kubectl, -A wins over -n.
 func (k *kubectlFlags) options(cmd *cobra.Command) (inspect.Options, error) {
-	if k.namespace != "" && len(validation.IsDNS1123Label(k.namespace)) > 0 {
-		return inspect.Options{}, cli.Usagef("--namespace %q is not the name of a namespace", k.namespace)
+	if err := checkNamespace("--namespace", k.namespace); k.namespace != "" && err != nil {
+		return inspect.Options{}, err
 	}
 	klog.SetLogger(klog.Logger{}) // what client-go would log, the command reports once, as its error
 	config := k.config()
@@ -66,6 +74,13 @@ func (k *kubectlFlags) options(cmd *cobra.Command) (inspect.Options, error) {
 		}
 	}
 	return o, nil
+}
+
+func checkNamespace(flag, value string) error {
+	if len(validation.IsDNS1123Label(value)) > 0 {
+		return cli.Usagef("%s %q is not the name of a namespace", flag, value)
+	}
+	return nil
 }
 
 // objectName reads NAMESPACE/NAME, or a NAME in the namespace that the flags choose.

@@ -1,4 +1,4 @@
-// Command meshcon runs the gateway, and inspects a cluster that has one.
+// Command meshcon runs the gateway, and connects to or inspects a cluster that has one.
 package main
 
 import (
@@ -13,13 +13,16 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "meshcon",
 		Short: "Make workloads outside Kubernetes members of the cluster",
-		Example: `  # See the workloads, and find out why one gets no traffic
+		Example: `  # Call the Service api in the namespace shop from this machine
+  meshcon connect -n shop -- curl http://api/
+
+  # See the workloads, and find out why one gets no traffic
   meshcon status -A
   meshcon doctor shop/hello
 
   # Complete commands, flags and workloads' names in bash
   source <(meshcon completion bash)`,
 	}
-	root.AddCommand(gatewayCommand(), statusCommand(), doctorCommand(), lookupCommand(), watchCommand())
+	root.AddCommand(gatewayCommand(), connectCommand(), statusCommand(), doctorCommand(), lookupCommand(), watchCommand())
 	return root
 }

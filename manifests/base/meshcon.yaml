@@ -92,7 +92,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [meshcon.io]
     resources: [remoteworkloads]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, delete]
   - apiGroups: [meshcon.io]
     resources: [remoteworkloads/status]
     verbs: [patch]
@@ -185,6 +185,25 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+---
+# For `meshcon connect` where no balancer leads to the gateway. Nobody is bound to it,
+# because a port-forward reaches every port of this namespace's Pods, the admin port too.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: meshcon-port-forward
+  namespace: "meshcon-system"
+  labels:
+    app.kubernetes.io/name: meshcon
+    app.kubernetes.io/component: gateway
+    app.kubernetes.io/instance: "meshcon"
+rules:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -30,13 +30,17 @@ var (
 
 // command describes a command and those under it.
 func command(p *page, path ...string) error {
-	cmd := exec.Command("bin/"+path[0], slices.Concat(path[1:], []string{"--help"})...)
-	cmd.Env = []string{} // a default must not come from this machine
-	out, err := cmd.Output()
+	out, err := help(path...)
 	if err != nil {
-		return fmt.Errorf("%s: %w", cmd, err)
+		return err
 	}
-	about, rest, _ := strings.Cut(string(out), "\n\nUsage:")
+	var agentHelp string
+	if slices.Equal(path, []string{"meshcon", "connect"}) {
+		if agentHelp, err = help("meshcon-agent"); err != nil {
+			return err
+		}
+	}
+	about, rest, _ := strings.Cut(out, "\n\nUsage:")
 	summary, _, _ := strings.Cut(about, "\n\n")
 	p.block("### %s", strings.Join(path, " "))
 	p.block("%s", prose(summary))
@@ -48,10 +52,13 @@ func command(p *page, path ...string) error {
 	for _, line := range helpSection(rest, "Flags") {
 		m := flagLine.FindStringSubmatch(line)
 		if m == nil {
-			return fmt.Errorf("%s: cannot read the flag in %q", cmd, line)
+			return fmt.Errorf("%s: cannot read the flag in %q", path, line)
 		}
 		if strings.HasSuffix(m[1], "--help") || strings.HasSuffix(m[1], "--version") {
 			continue
+		}
+		if strings.Contains(agentHelp, "  "+m[1]+"  ") {
+			continue // it is listed under meshcon-agent
 		}
 		if !listed {
 			p.table("Flag", "Default", "Meaning")
@@ -67,6 +74,16 @@ func command(p *page, path ...string) error {
 		}
 	}
 	return nil
+}
+
+func help(path ...string) (string, error) {
+	cmd := exec.Command("bin/"+path[0], slices.Concat(path[1:], []string{"--help"})...)
+	cmd.Env = []string{} // a default must not come from this machine
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", cmd, err)
+	}
+	return string(out), nil
 }
 
 func helpSection(help, heading string) []string {

@@ -21,20 +21,37 @@ rules:
   - apiGroups: [meshcon.io]
     resources: [remoteworkloads]
     verbs: [get, list, watch, create, update, patch, delete]
-{{- with ternary .Values.meshEnvReaders (list "system:authenticated") (hasKey .Values "meshEnvReaders") }}
+---
+# For `meshcon connect` where no balancer leads to the gateway. Nobody is bound to it,
+# because a port-forward reaches every port of this namespace's Pods, the admin port too.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: meshcon-port-forward
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "meshcon.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: mesh-env-reader
-  namespace: {{ $.Release.Namespace | quote }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- include "meshcon.labels" $ | nindent 4 }}
+    {{- include "meshcon.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [mesh-env]
     verbs: [get, list, watch]
+{{- with ternary .Values.meshEnvReaders (list "system:authenticated") (hasKey .Values "meshEnvReaders") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // The gateway's default ports, which every replica has on its own addresses.
@@ -114,6 +115,15 @@ func (g *Gateway) MeshEnv(key string) (value string) {
 		return Is(value != "", true)
 	})
 	return value
+}
+
+// Publish makes a replica's address the public load balancer's, and waits until mesh-env says so.
+func (g *Gateway) Publish(r *Replica) {
+	g.lab.t.Helper()
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"meshcon.io/balancer-address": %q}}}`, r.Addr())
+	_, err := g.lab.Client.CoreV1().Services(g.Namespace).Patch(ctx, "meshcon-public", types.MergePatchType, patch, metav1.PatchOptions{})
+	g.lab.Must(err)
+	g.lab.Must(Is(g.MeshEnv("MCON_ADDR"), r.Addr()))
 }
 
 // A Replica is a gateway process and its Pod, which bears its name.
