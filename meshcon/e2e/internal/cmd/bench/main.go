@@ -46,6 +46,7 @@ var suites = []struct {
 	{"idle", (*bench).idle},
 	{"sni", (*bench).sni},
 	{"istio", (*bench).istio},
+	{"connect", (*bench).connect},
 	{"size", (*bench).size},
 	// These come last, since they leave the API server with much to hold.
 	{"tunnels", (*bench).tunnels},
