@@ -39,6 +39,9 @@ func TestWhateverAPodCanNameAWorkloadCan(t *testing.T) {
 	w.alias("sql", "db."+w.shop+".svc.cluster.local")
 	w.alias("safe", "vault."+w.pay+".svc.cluster.local.")
 	w.alias("loop", "loop."+w.shop+".svc.cluster.local")
+	outside := w.PodHost()
+	outside.App("outside")
+	w.alias("vendor", outside.IP.String())
 	w.Workload(w.shop, "job", anyService)
 	vm := w.caller(w.shop, "job")
 
@@ -50,6 +53,7 @@ func TestWhateverAPodCanNameAWorkloadCan(t *testing.T) {
 		}
 	}
 	vm.waitCall("sql:80", "db-0", "db-1")
+	vm.waitCall(fmt.Sprintf("vendor:%d", lab.PodPort), "outside")
 	vm.waitRefusal("safe:80", http.StatusForbidden, "may not call "+w.pay+"/vault")
 	vm.waitRefusal("loop:80", http.StatusBadRequest, "a loop of ExternalNames")
 }

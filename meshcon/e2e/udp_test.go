@@ -126,6 +126,25 @@ func TestUDP(t *testing.T) {
 		w.Workload(w.shop, "far", bothProtocols, "allowFrom: []")
 		w.waitCut(flow)
 	})
+
+	w.run("while a replica drains", func(w *world) {
+		w.Workload(w.shop, "steady", bothProtocols, anyService)
+		forward := w.Loopback()
+		vm := w.udpInstance("steady", "steady", "--forward", forward+":steady:80/udp")
+		w.WaitEndpoints(w.shop, "steady", 2*2) // of two ports, on two replicas
+		web, addr := w.Pod(w.shop, "sender"), w.ServiceAddr(w.shop, "steady", 80)
+		var flows []*lab.Flow
+		for range 8 { // so that each replica has some
+			flows = append(flows, web.WaitUDPApp(addr, "steady"), vm.WaitUDPApp(forward, "steady"))
+		}
+		w.Must(lab.Is(peer.Evict(), 0))
+		if line, found := peer.Logged("outlasted --drain-timeout"); found {
+			w.t.Error(line)
+		}
+		for _, flow := range flows {
+			flow.WaitApp("steady")
+		}
+	})
 }
 
 func TestAFloodOfFlowsIsCappedAndCountedAndSparesOthers(t *testing.T) {
