@@ -172,40 +172,43 @@ func (n *Network) DialHTTP(ctx context.Context, addr string) (net.Conn, *url.URL
 	return conn, via.URL, nil
 }
 
-// dialForCaller prefers the proxy, as the caller would have.
+// dialForCaller prefers ALL_PROXY to a direct connection, as the caller would have.
 func (n *Network) dialForCaller(ctx context.Context, via hop, addr string, through attempt) (net.Conn, error) {
 	straight := func(ctx context.Context) (net.Conn, error) { return dialCounted(ctx, addr) }
-	switch {
-	case via.URL == nil:
-		conn, err := straight(ctx)
-		return conn, besides(err, n.badAllProxy)
-	case !via.optional():
-		return through(ctx)
-	}
-	conn, errs := race(ctx, proxyHeadStart, through, straight)
-	if conn == nil {
-		return nil, besides(errs[1], errs[0])
-	}
-	return conn, nil
+	return n.dial(ctx, route{via: via, straight: straight, through: through, proxyFirst: true})
 }
 
 // dialGateway goes through HTTPS_PROXY if that is set, and otherwise prefers a direct connection to ALL_PROXY.
 func (n *Network) dialGateway(ctx context.Context, addr string) (net.Conn, error) {
 	via := n.hopFor("https", addr)
-	straight := func(ctx context.Context) (net.Conn, error) { return dialSpread(ctx, addr) }
-	through := func(ctx context.Context) (net.Conn, error) { return dialThrough(ctx, dialTCP, via, addr) }
+	return n.dial(ctx, route{
+		via:      via,
+		straight: func(ctx context.Context) (net.Conn, error) { return dialSpread(ctx, addr) },
+		through:  func(ctx context.Context) (net.Conn, error) { return dialThrough(ctx, dialTCP, via, addr) },
+	})
+}
+
+// A route is the two ways to one address.
+type route struct {
+	via               hop
+	straight, through attempt
+	// proxyFirst says which of them has the head start, if the proxy is optional.
+	proxyFirst bool
+}
+
+func (n *Network) dial(ctx context.Context, r route) (net.Conn, error) {
 	switch {
-	case via.URL == nil:
-		conn, err := straight(ctx)
+	case r.via.URL == nil:
+		conn, err := r.straight(ctx)
 		return conn, besides(err, n.badAllProxy)
-	case !via.optional():
-		return through(ctx)
+	case !r.via.optional():
+		return r.through(ctx)
+	case r.proxyFirst:
+		conn, errs := race(ctx, proxyHeadStart, r.through, r.straight)
+		return conn, besides(errs[1], errs[0])
 	}
-	conn, errs := race(ctx, directHeadStart, straight, through)
-	if conn == nil {
-		return nil, besides(errs[0], errs[1])
-	}
-	return conn, nil
+	conn, errs := race(ctx, directHeadStart, r.straight, r.through)
+	return conn, besides(errs[0], errs[1])
 }
 
 // besides adds to the failure of a direct connection why ALL_PROXY did not help. It adds

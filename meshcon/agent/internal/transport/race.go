@@ -17,7 +17,7 @@ const addressHeadStart = 250 * time.Millisecond
 
 type attempt func(context.Context) (net.Conn, error)
 
-// race returns the first connection that an attempt makes, or else the error of each, in their order.
+// race returns the first connection that an attempt makes, and an error for each attempt: all nil unless all failed.
 // An attempt starts when an earlier one fails, or when the one before it has had its head start.
 func race(ctx context.Context, headStart time.Duration, attempts ...attempt) (net.Conn, []error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -47,9 +47,9 @@ func race(ctx context.Context, headStart time.Duration, attempts ...attempt) (ne
 		}
 	}
 	if winner != nil {
-		return winner, nil
+		clear(errs)
 	}
-	return nil, errs
+	return winner, errs
 }
 
 func dialTCP(ctx context.Context, addr string) (net.Conn, error) {
