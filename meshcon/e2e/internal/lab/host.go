@@ -20,7 +20,8 @@ type Host struct {
 
 	lab     *Lab
 	network *sandbox.Network
-	link    string // the node's end of a Remote's link
+	link    string   // the node's end of a Remote's link
+	files   *Process // holds the mount namespace of a host with [Host.OwnFiles]
 }
 
 // Addr returns a pod's IPv4 address with a port.

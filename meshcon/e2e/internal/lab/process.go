@@ -62,13 +62,14 @@ func (p *Process) Start() *Process {
 	l.Must(err)
 	defer log.Close()
 
-	cmd := exec.Command(p.Program, p.Args...)
+	argv, privileged := p.host.enter(p)
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), p.Env...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = p.Dir, p.Stdin, p.Stdout, log
 	if p.Stdout == nil {
 		cmd.Stdout = log
 	}
-	cmd.SysProcAttr = sandbox.Child(p.Privileged)
+	cmd.SysProcAttr = sandbox.Child(privileged)
 	cmd.WaitDelay = time.Second // a child of the process may hold its pipes
 	if err := p.host.network.Do(cmd.Start); errors.Is(err, exec.ErrNotFound) {
 		l.t.Fatalf("%v: name it in lab.Options.Tools", err)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 )
 
@@ -36,10 +37,13 @@ func aptInstall(p program) (string, error) {
 	return "", missing
 }
 
-// debRecipe unpacks a Debian package without installing it, so that it starts no daemon.
+// debRecipe unpacks Debian packages without installing them, so that they start no daemon.
 func (p program) debRecipe(cache string) recipe {
-	dir := filepath.Join(cache, p.deb+"-deb")
-	unpack := exec.Command("sh", "-ec", `mkdir "$0"; cd "$0"; apt-get -qq download "$1"; dpkg-deb --extract ./*.deb .; rm ./*.deb`, dir, p.deb)
+	dir := filepath.Join(cache, strings.Fields(p.deb)[0]+"-deb")
+	// Later releases keep in /usr/lib what Debian 12 has in /lib.
+	const script = `mkdir "$0"; cd "$0"; apt-get -qq download $1; for deb in ./*.deb; do dpkg-deb --extract "$deb" .; rm "$deb"; done
+		[ -e lib ] || ln -s usr/lib lib`
+	unpack := exec.Command("sh", "-ec", script, dir, p.deb)
 	return recipe{dir: dir, doing: "unpacking Debian's " + p.deb, commands: []*exec.Cmd{unpack}, file: p.file}
 }
 

@@ -21,7 +21,7 @@ type program struct {
 
 	wheel string // a PyPI package, with its version
 
-	deb string // a Debian package to unpack in the cache
+	deb string // Debian packages to unpack in one folder of the cache
 
 	apt    string // a Debian package
 	server bool   // installing it starts a server, and does so again at every boot
@@ -30,6 +30,8 @@ type program struct {
 const (
 	kubeServer   = "kubernetes-server=1.34.3"
 	controlPlane = "tools/controlplane"
+	postgres     = "postgresql=18.6"
+	redis        = "redis-server=8.8.0"
 
 	// Unstamped, Kubernetes programs report a version that kubectl cannot parse.
 	// Keep this equal to the version in tools/controlplane/go.mod.
@@ -65,8 +67,10 @@ var programs = []program{
 
 	{name: "chromium", apt: "chromium"},
 	{name: "curl", apt: "curl"},
+	{name: "dbus-daemon", apt: "dbus-daemon"},
 	{name: "dig", apt: "bind9-dnsutils"},
 	{name: "haproxy", apt: "haproxy", server: true, noTest: true},
+	{name: "initdb", conda: postgres, apt: "postgresql", server: true},
 	{name: "java", fit: []string{"--describe-module", "jdk.compiler"}, conda: "openjdk=21", apt: "default-jdk-headless"},
 	{name: "microsocks", apt: "microsocks"},
 	{name: "nghttp", apt: "nghttp2-client"},
@@ -74,11 +78,17 @@ var programs = []program{
 	{name: "nginx", apt: "nginx", server: true},
 	{name: "node", fit: []string{"--use-env-proxy", "--eval", ""}, conda: "nodejs=24.11.1"},
 	{name: "openssl", apt: "openssl"},
+	{name: "postgres", conda: postgres, apt: "postgresql", server: true},
 	{name: "promtool", apt: "prometheus", server: true},
+	{name: "psql", conda: postgres, apt: "postgresql-client"},
 	{name: "python3", fit: []string{"-c", "import httpx"}, conda: "httpx=0.28.1", apt: "python3-httpx"},
+	{name: "redis-cli", conda: redis, apt: "redis-tools"},
+	{name: "redis-server", conda: redis, apt: "redis-server", server: true},
 	{name: "ssh", apt: "openssh-client"},
 	{name: "ssh-keygen", apt: "openssh-client"},
 	{name: "sshd", apt: "openssh-server", server: true},
+	// Installing it would replace the machine's resolv.conf.
+	{name: "systemd-resolved", pinned: true, deb: "systemd-resolved libsystemd-shared libnss-resolve", file: "lib/systemd/systemd-resolved"},
 	{name: "tinyproxy", apt: "tinyproxy-bin"},
 
 	forNode(kubernetes("kube-scheduler", kubeServer)),

@@ -78,7 +78,8 @@ func Names() []string {
 
 // installed returns the program on PATH, or else the system's, if it is fit for the tests.
 func (p program) installed() (string, bool) {
-	for _, name := range []string{p.name, "/usr/bin/" + p.name} {
+	versioned, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + p.name) // Debian keeps PostgreSQL's servers off PATH
+	for _, name := range append([]string{p.name, "/usr/bin/" + p.name}, versioned...) {
 		if path, ok := onPath(name); ok && (p.fit == nil || exec.Command(path, p.fit...).Run() == nil) {
 			return path, true
 		}
