@@ -33,6 +33,7 @@ func (m *machine) startResolved() *lab.Process {
 	m.write("/etc/passwd", "root:x:0:0::/:\nsystemd-resolve:x:0:0::/:\n"+string(users))
 	m.write("/etc/machine-id", "0123456789abcdef0123456789abcdef\n")
 	m.write("/etc/systemd/resolved.conf", "[Resolve]\nDNS="+m.router.String()+"\nDomains=example.com\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\n")
+	m.write("/run/systemd/made", "") // resolved makes only its own folder in there
 	m.write("/run/dbus/config", busConfig)
 	bus := m.Command("dbus-daemon", "--config-file=/run/dbus/config", "--print-address")
 	bus.Privileged = true
