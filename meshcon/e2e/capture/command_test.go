@@ -92,7 +92,7 @@ func TestACapturedCommand(t *testing.T) {
 			}
 		})
 		statsd := sink.ListenUDP(sink.Addr(lab.PodPort))
-		w.Service(w.shop, "sink", withUDP("statsd", 8125))
+		w.Service(w.shop, "sink", lab.UDPPort("statsd", 8125))
 		w.waitOutput(m.wrapped()("python3", "-c", `import socket; socket.create_connection(("sink", 80)); print("open")`), "open")
 		m.wrapped()("python3", "-c", `import socket
 socket.create_connection(("sink", 80)).sendall(bytes(8 << 20))

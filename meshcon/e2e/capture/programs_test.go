@@ -54,7 +54,7 @@ func TestRealProgramsWorkUnchanged(t *testing.T) {
 	w.Service(w.shop, "web")
 	names := w.Pod(w.shop, "names")
 	w.serveDNS(names.Host, names.Addr(lab.PodPort), func(dns.Question) string { return "TXT inside" })
-	w.Service(w.shop, "names", withUDP("dns", 53))
+	w.Service(w.shop, "names", lab.UDPPort("dns", 53))
 	url := "http://" + w.name("web") + "/"
 
 	// The first route covers the gateway's own address.

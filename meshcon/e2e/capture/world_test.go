@@ -15,8 +15,6 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 )
@@ -62,15 +60,9 @@ func newWorld(t *testing.T) *world {
 	w.gateway = l.Gateway(lab.GatewayOptions{Watch: []string{w.shop}})
 	w.replica = w.gateway.StartReplica()
 	l.Workload(w.shop, "dev", `egress: [{service: "*"}]`)
-	w.app = l.Backend(w.shop, "app", withUDP("echo", 7))
+	w.app = l.Backend(w.shop, "app", lab.UDPPort("echo", 7))
 	w.app.UDPApp("app")
 	return w
-}
-
-func withUDP(name string, port int32) func(*corev1.Service) {
-	return func(s *corev1.Service) {
-		s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{Name: name, Port: port, Protocol: corev1.ProtocolUDP, TargetPort: intstr.FromInt32(lab.PodPort)})
-	}
 }
 
 // run runs a subtest in this world.

@@ -106,6 +106,13 @@ func Annotation(key, value string) func(*corev1.Service) {
 	return func(s *corev1.Service) { s.Annotations[key] = value }
 }
 
+// UDPPort is an edit for [Lab.Service]. It adds a port that leads to PodPort.
+func UDPPort(name string, port int32) func(*corev1.Service) {
+	return func(s *corev1.Service) {
+		s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{Name: name, Port: port, Protocol: corev1.ProtocolUDP, TargetPort: intstr.FromInt32(PodPort)})
+	}
+}
+
 // Backend makes a Service, and one Pod behind it that runs the app, all of one name.
 func (l *Lab) Backend(namespace, name string, edits ...func(*corev1.Service)) *Pod {
 	l.t.Helper()

@@ -94,3 +94,15 @@ func receiveBlocks(r io.Reader) (total int64, err error) {
 	}
 	return total, nil
 }
+
+// Echo sends each datagram back, until its socket fails.
+func Echo(socket net.PacketConn) error {
+	datagram := make([]byte, 64<<10)
+	for {
+		n, from, err := socket.ReadFrom(datagram)
+		if err != nil {
+			return err
+		}
+		_, _ = socket.WriteTo(datagram[:n], from) // the caller sees and reports a loss
+	}
+}

@@ -139,7 +139,7 @@ func (conns Idle) RoundTrips(d time.Duration) (Timings, error) {
 	for _, conn := range conns {
 		conn.SetDeadline(time.Now().Add(d + grace))
 	}
-	return repeat(len(conns), d, func(worker int, message []byte) error {
+	return Repeat(len(conns), d, func(worker int, message []byte) error {
 		_, err := conns[worker].Write(message)
 		if err == nil {
 			_, err = io.ReadFull(conns[worker], message)
@@ -150,7 +150,7 @@ func (conns Idle) RoundTrips(d time.Duration) (Timings, error) {
 
 // Connects has each worker open a connection, make a round trip and close it, again and again for d.
 func (c Caller) Connects(workers int, d time.Duration) (Timings, error) {
-	return repeat(workers, d, func(_ int, message []byte) error {
+	return Repeat(workers, d, func(_ int, message []byte) error {
 		conn, err := c.greet(message)
 		if err != nil {
 			return err
@@ -159,8 +159,8 @@ func (c Caller) Connects(workers int, d time.Duration) (Timings, error) {
 	})
 }
 
-// repeat has each worker time op, at least once and until d has passed.
-func repeat(workers int, d time.Duration, op func(worker int, message []byte) error) (Timings, error) {
+// Repeat has each worker time op, at least once and until d has passed.
+func Repeat(workers int, d time.Duration, op func(worker int, message []byte) error) (Timings, error) {
 	timings, end := make([]Timings, workers), time.Now().Add(d)
 	err := Parallel(workers, workers, func(worker int) error {
 		message := make([]byte, messageSize)

@@ -43,6 +43,8 @@ var suites = []struct {
 }{
 	{"loopback", (*bench).loopback},
 	{"link", (*bench).link},
+	{"capture", (*bench).capture},
+	{"udp", (*bench).udp},
 	{"idle", (*bench).idle},
 	{"sni", (*bench).sni},
 	{"istio", (*bench).istio},
@@ -114,6 +116,11 @@ func serve(addr string, to []string) error {
 	if len(to) > 0 {
 		return load.Serve(ln, load.Link(to[0], longLink))
 	}
+	socket, err := net.ListenPacket("udp", addr)
+	if err != nil {
+		return err
+	}
+	go func() { log.Fatal(load.Echo(socket)) }()
 	return load.Serve(ln, load.Backend)
 }
 
@@ -125,7 +132,7 @@ func newBench(l *lab.Lab, opts options) *bench {
 	l.Must(os.WriteFile("/proc/sys/net/ipv4/tcp_max_tw_buckets", []byte("0"), 0))
 	b := &bench{Lab: l, options: opts, self: self, shop: l.Namespace("shop")}
 	b.backend = l.Pod(b.shop, "backend")
-	l.Service(b.shop, "backend", lab.Annotation("meshcon.io/expose", "true"))
+	l.Service(b.shop, "backend", lab.Annotation("meshcon.io/expose", "true"), lab.UDPPort("udp", 80))
 	l.Command(self, "serve", b.backendAddr()).Start()
 	return b
 }

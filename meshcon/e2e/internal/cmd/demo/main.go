@@ -17,7 +17,7 @@ func main() {
 		say("etcd, kube-apiserver, kube-controller-manager and kube-proxy run in a private",
 			"network namespace. Nothing in it reaches your network, or outlives this demo.")
 	}
-	lab.Run(lab.Options{Tools: []string{"kubectl"}}, func(l *lab.Lab) {
+	lab.Run(lab.Options{Tools: []string{"kubectl", "curl"}}, func(l *lab.Lab) {
 		d := &demo{Lab: l}
 		d.furnishCluster()
 		d.startGateway()
@@ -25,6 +25,7 @@ func main() {
 		d.startAgent()
 		d.callOut()
 		d.callBack()
+		d.callUnchanged()
 		d.refuseCall()
 		d.stopAgent()
 		if *shell {

@@ -107,6 +107,20 @@ func (d *demo) callBack() {
 	held("the call went agent > tunnel > gateway > pod")
 }
 
+func (d *demo) callUnchanged() {
+	step("Any program does the same, with no proxy setting")
+	args := strings.Fields("--capture command -- curl -sS http://catalog.shop")
+	wrapper := d.gateway.NewAgent(d.laptop, "shop", "hello", args...)
+	body, status := wrapper.Run()
+	show("laptop", "meshcon-agent "+strings.Join(args, " "), body+wrapper.Log())
+	if _, forbidden := wrapper.Logged("--capture command cannot work here"); forbidden {
+		say("This machine does not allow that, so the demo goes on with the proxy.")
+		return
+	}
+	d.Must(errors.Join(lab.Is(status, 0), lab.Is(body, fromCatalog)))
+	held("curl ran in a network namespace of its own, where the agent answers for cluster names")
+}
+
 func (d *demo) refuseCall() {
 	step("It can call nothing else")
 	_, err := d.fromLaptop("http://billing.shop")
