@@ -11,9 +11,9 @@ import (
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 )
 
-// network returns all that a capture could leave behind.
+// network returns all that a capture could leave behind. It leaves out link-local addresses, which the kernel adds in its own time.
 func (m *machine) network() string {
-	return m.asRoot("sh", "-ec", "ip -br link; ip rule; ip -6 rule; ip route show table all; cat /etc/resolv.conf")
+	return m.asRoot("sh", "-ec", "ip -br link | cut -d' ' -f1; ip rule; ip -6 rule; ip route show table all | grep -v fe80; cat /etc/resolv.conf")
 }
 
 func (m *machine) address(name string) netip.Addr {

@@ -55,6 +55,9 @@ func Open(ranges names.Ranges, routes []netip.Prefix, log *slog.Logger) (*Host, 
 		return nil, fmt.Errorf("--capture host needs a TUN device (in Docker, add --device %s --cap-add NET_ADMIN), or else use --proxy: %w", tun.Path, err)
 	}
 	h := &Host{Device: device, routes: routes, log: log, resolved: resolved{device: device}}
+	for _, madeUp := range device.Ranges.All() {
+		h.domains = append(h.domains, resolver.ReverseZone(madeUp))
+	}
 	h.conf.Path, h.upstream.Path = resolver.ConfPath, resolvedUpstream
 	// Replies come from addresses that other links lead to, which a strict reverse path filter may take for forged.
 	_ = os.WriteFile("/proc/sys/net/ipv4/conf/"+tun.Name+"/rp_filter", []byte("2"), 0) // a container may forbid it

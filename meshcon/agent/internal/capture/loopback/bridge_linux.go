@@ -31,6 +31,8 @@ const (
 	maxPorts = 1024
 )
 
+var localhost = netip.MustParseAddr("127.0.0.1")
+
 // Config describes a [Bridge].
 type Config struct {
 	Inside *namespace.Namespace
@@ -87,14 +89,25 @@ func (b *Bridge) Update(ctx context.Context) {
 	if err := errors.Join(outerErr, innerErr); b.logged.First(blind, err) {
 		b.cfg.Log.Warn(blind, "error", err)
 	}
-	var dns []port
+	b.mirror(ctx, &b.inside, &b.machine, b.withNameservers(outer), inner)
+	b.mirror(ctx, &b.machine, &b.inside, inner, outer)
+}
+
+// withNameservers adds those on loopback, which need not be listeners: Docker's is a NAT rule. It narrows
+// a wildcard DNS port, which would keep them from being bound.
+func (b *Bridge) withNameservers(ports []port) (all []port) {
 	for _, server := range b.cfg.Nameservers() {
 		if server.Addr().IsLoopback() {
-			dns = append(dns, port{protocol: tunnel.TCP, addr: server}, port{protocol: tunnel.UDP, addr: server})
+			all = append(all, port{protocol: tunnel.TCP, addr: server}, port{protocol: tunnel.UDP, addr: server})
 		}
 	}
-	b.mirror(ctx, &b.inside, &b.machine, slices.Concat(dns, outer), inner)
-	b.mirror(ctx, &b.machine, &b.inside, inner, outer)
+	for _, p := range ports {
+		if p.addr.Port() == resolver.Port && p.addr.Addr().IsUnspecified() {
+			p = port{protocol: p.protocol, addr: netip.AddrPortFrom(localhost, resolver.Port)}
+		}
+		all = append(all, p)
+	}
+	return all
 }
 
 // theirs returns the ports of other programs.
@@ -131,7 +144,7 @@ func (b *Bridge) mirror(ctx context.Context, near, far *side, wanted, taken []po
 }
 
 func (b *Bridge) open(ctx context.Context, near, far *side, p port) (stop func() error, err error) {
-	isDNS := near == &b.inside && slices.Contains(b.cfg.Nameservers(), p.addr)
+	isDNS := near == &b.inside && p.addr.Port() == resolver.Port
 	config := net.ListenConfig{Control: near.dialer.Control}
 	config.SetMultipathTCP(false)
 	if p.protocol == tunnel.UDP {
@@ -188,7 +201,7 @@ func (b *Bridge) target(conn net.Conn, far *side, protocol tunnel.Protocol) tunn
 	case far == &b.inside && madeUp.V6.IsValid():
 		addr = names.Machine(madeUp.V6)
 	case addr.Is4():
-		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		addr = localhost
 	default:
 		addr = netip.IPv6Loopback()
 	}

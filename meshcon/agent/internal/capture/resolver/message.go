@@ -1,7 +1,6 @@
 package resolver
 
 import (
-	"encoding/hex"
 	"errors"
 	"net/netip"
 	"slices"
@@ -115,23 +114,4 @@ func records(addrs []netip.Addr) (all []dns.ResourceBody) {
 		}
 	}
 	return all
-}
-
-// reversed returns the address that a reverse lookup asks about.
-func reversed(name string) (addr netip.Addr, ok bool) {
-	backwards := func(labels, separator string) string {
-		parts := strings.Split(labels, ".")
-		slices.Reverse(parts)
-		return strings.Join(parts, separator)
-	}
-	if labels, ok := strings.CutSuffix(name, ".in-addr.arpa"); ok {
-		addr, _ = netip.ParseAddr(backwards(labels, "."))
-		return addr, addr.Is4()
-	}
-	if labels, ok := strings.CutSuffix(name, ".ip6.arpa"); ok {
-		bytes, err := hex.DecodeString(backwards(labels, ""))
-		addr, _ = netip.AddrFromSlice(bytes)
-		return addr, err == nil && addr.Is6()
-	}
-	return addr, false
 }
