@@ -94,7 +94,10 @@ rules:
     resources: [remoteworkloads]
     verbs: [get, list, watch, delete]
   - apiGroups: [meshcon.io]
-    resources: [remoteworkloads/status]
+    resources: [remoteinstances]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [meshcon.io]
+    resources: [remoteworkloads/status, remoteinstances/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
@@ -121,7 +124,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [meshcon.io]
-    resources: [remoteworkloads, podservices]
+    resources: [remoteworkloads, remoteinstances, podservices]
     verbs: [get, list, watch]
 ---
 # Not folded into the edit role: NetworkPolicy does not bind a RemoteWorkload.
@@ -136,6 +139,23 @@ metadata:
 rules:
   - apiGroups: [meshcon.io]
     resources: [remoteworkloads]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+# For `meshcon invite`. A role of its own, because writing a RemoteInstance grants a credential that does not expire.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: meshcon:meshcon-system:invite
+  labels:
+    app.kubernetes.io/name: meshcon
+    app.kubernetes.io/component: gateway
+    app.kubernetes.io/instance: "meshcon"
+rules:
+  - apiGroups: [meshcon.io]
+    resources: [remoteworkloads]
+    verbs: [get]
+  - apiGroups: [meshcon.io]
+    resources: [remoteinstances]
     verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

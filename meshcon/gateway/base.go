@@ -54,7 +54,7 @@ func newBase(cfg Config, life *lifecycle) (*base, error) {
 		lifecycle: life, cfg: cfg, log: log, self: plan.Replica{Name: cfg.PodName, Addrs: cfg.PodIPs},
 		client: client, mirror: discovery.New(), telemetry: telemetry.New(log, cfg.AccessLog),
 		source: discovery.Source{
-			Client: client, Namespaces: cfg.WatchNamespaces, Home: cfg.Namespace, Kinds: cfg.extraKinds(),
+			Client: client, Namespaces: cfg.WatchNamespaces, Home: cfg.Namespace, Kinds: cfg.kinds(),
 			Report: func(err error) { log.Warn("the mirror is behind; retrying", "error", err) },
 		},
 	}
@@ -71,13 +71,14 @@ func newBase(cfg Config, life *lifecycle) (*base, error) {
 	return b, nil
 }
 
-// extraKinds says what the mirror must hold for the optional features.
-func (c Config) extraKinds() (kinds discovery.Kinds) {
+// kinds says what the mirror must hold.
+func (c Config) kinds() discovery.Kinds {
+	kinds := discovery.Routing | discovery.Machines
 	if c.Istio.Istiod != "" || c.PublishLookups {
-		kinds |= discovery.Routing | discovery.Namespaces // a namespace's labels can name a waypoint
+		kinds |= discovery.Namespaces // a namespace's labels can name a waypoint
 	}
 	if c.DNSPort != 0 {
-		kinds |= discovery.Routing | discovery.Nodes
+		kinds |= discovery.Nodes
 	}
 	return kinds
 }

@@ -114,6 +114,8 @@ func principalText(p v1alpha1.Principal) string {
 	switch {
 	case p.OIDC != nil:
 		return fmt.Sprintf("oidc %s with %s", p.OIDC.Issuer, labels.Set(p.OIDC.Claims))
+	case p.Enrolled:
+		return "enrolled machines"
 	case p.Google != "":
 		return "google " + p.Google
 	}

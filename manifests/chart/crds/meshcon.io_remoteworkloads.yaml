@@ -132,6 +132,11 @@ spec:
                 maxItems: 256
                 type: array
                 x-kubernetes-list-type: atomic
+              instanceServices:
+                description: |-
+                  InstanceServices gives each of its RemoteInstances a Service of that name, which
+                  leads to that machine alone, whatever its probe says.
+                type: boolean
               labels:
                 additionalProperties:
                   type: string
@@ -189,6 +194,10 @@ spec:
                 items:
                   description: Principal is one identity that may connect as a workload.
                   properties:
+                    enrolled:
+                      description: Enrolled admits the machines of this workload's
+                        RemoteInstances, which `meshcon invite` makes.
+                      type: boolean
                     google:
                       description: Google is the email address of a Google service
                         account.
@@ -226,10 +235,10 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of serviceAccount, google and oidc in
-                      each principal
-                    rule: '[has(self.serviceAccount), has(self.google), has(self.oidc)].exists_one(set,
-                      set)'
+                  - message: 'set exactly one of serviceAccount, google, oidc and
+                      enrolled: true in each principal'
+                    rule: '[has(self.serviceAccount), has(self.google), has(self.oidc),
+                      has(self.enrolled) && self.enrolled].exists_one(set, set)'
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
@@ -376,6 +385,10 @@ spec:
                           id:
                             description: ID is random, and new at each start of the
                               agent.
+                            type: string
+                          machine:
+                            description: Machine is the RemoteInstance whose key the
+                              agent has proved that it holds.
                             type: string
                           name:
                             description: Name is the label that the agent gave itself.

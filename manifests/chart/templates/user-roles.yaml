@@ -7,7 +7,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [meshcon.io]
-    resources: [remoteworkloads, podservices]
+    resources: [remoteworkloads, remoteinstances, podservices]
     verbs: [get, list, watch]
 ---
 # Not folded into the edit role: NetworkPolicy does not bind a RemoteWorkload.
@@ -20,6 +20,21 @@ metadata:
 rules:
   - apiGroups: [meshcon.io]
     resources: [remoteworkloads]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+# For `meshcon invite`. A role of its own, because writing a RemoteInstance grants a credential that does not expire.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "meshcon.qualifiedName" . }}:invite
+  labels:
+    {{- include "meshcon.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [meshcon.io]
+    resources: [remoteworkloads]
+    verbs: [get]
+  - apiGroups: [meshcon.io]
+    resources: [remoteinstances]
     verbs: [get, list, watch, create, update, patch, delete]
 ---
 # For `meshcon connect` where no balancer leads to the gateway. Nobody is bound to it,

@@ -125,6 +125,8 @@ func TestRightsFollowTheValues(t *testing.T) {
 		{"create", "", "pods", shop, "", nil},
 		{"update", "meshcon.io", "remoteworkloads", shop, "", nil},
 		{"delete", "meshcon.io", "remoteworkloads", other, "", []*lab.Gateway{plain, full}},
+		{"create", "meshcon.io", "remoteinstances", shop, "", nil},
+		{"patch", "meshcon.io", "remoteinstances", other, "", []*lab.Gateway{plain, full}},
 		{"create", "", "pods/portforward", home, "", nil},
 		{"list", "", "nodes", "", "", []*lab.Gateway{full}},
 		{"create", "meshcon.io", "podservices", shop, "", []*lab.Gateway{full}},

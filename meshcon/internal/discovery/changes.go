@@ -14,6 +14,7 @@ type Handlers struct {
 	Slice     func(before, after *Slice)
 	Pod       func(before, after *Pod)
 	Workload  func(before, after *Workload)
+	Machine   func(before, after *Machine)
 	Replica   func(before, after *Replica)
 	Node      func(before, after *Node)
 	Namespace func(before, after *Namespace)

@@ -34,6 +34,8 @@ const (
 	Replicas
 	Nodes
 	Namespaces
+	// Machines are RemoteInstances. The mirror syncs without them where they cannot be read: see [Mirror.MachineFault].
+	Machines
 
 	// Routing is what the data path needs.
 	Routing = Services | Slices | Pods | Workloads | Replicas
@@ -75,6 +77,9 @@ func (m *Mirror) Run(ctx context.Context, src Source) error {
 		if src.Kinds&Workloads != 0 {
 			follow(feed, ns, "RemoteWorkloads", "", src.Client.RemoteWorkloads(ns), &v1alpha1.RemoteWorkload{}, TrimWorkload, m.SetWorkload)
 		}
+		if src.Kinds&Machines != 0 {
+			m.followMachines(feed, ns)
+		}
 	}
 	if src.Kinds&Nodes != 0 {
 		follow(feed, metav1.NamespaceAll, "Nodes", "", src.Client.CoreV1().Nodes(), &corev1.Node{}, TrimNode, m.SetNode)
@@ -97,7 +102,7 @@ func (m *Mirror) Run(ctx context.Context, src Source) error {
 	for _, f := range feed.factories {
 		f.StartWithContext(ctx)
 	}
-	if cache.WaitFor(ctx, "", feed.delivered...) {
+	if feed.awaitLists(ctx) {
 		close(m.synced)
 	}
 	<-ctx.Done()
@@ -123,8 +128,26 @@ func (m *Mirror) followBuiltins(f *feed, ns string) {
 type feed struct {
 	Source
 	factories map[string]informers.SharedInformerFactory
-	delivered []cache.DoneChecker // each handler has seen its first full list
+	lists     []firstList
 	err       error
+}
+
+// A firstList is what the mirror waits for, from one informer, before it counts as synced.
+type firstList struct {
+	delivered <-chan struct{}
+	denied    <-chan struct{} // nil for a kind that the mirror cannot do without
+}
+
+func (f *feed) awaitLists(ctx context.Context) bool {
+	for _, list := range f.lists {
+		select {
+		case <-list.delivered:
+		case <-list.denied:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
 }
 
 // follow feeds one kind into the mirror. The informer's store holds the same
@@ -169,5 +192,9 @@ func follow[Full runtime.Object, L runtime.Object, Slim object](
 		f.err = errors.Join(f.err, err)
 		return
 	}
-	f.delivered = append(f.delivered, handler.HasSyncedChecker())
+	list := firstList{delivered: handler.HasSyncedChecker().Done()}
+	if optional, ok := client.(interface{ Denied() <-chan struct{} }); ok {
+		list.denied = optional.Denied()
+	}
+	f.lists = append(f.lists, list)
 }

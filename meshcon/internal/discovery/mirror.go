@@ -24,28 +24,33 @@ type Mirror struct {
 	pods       table[*Pod]
 	workloads  table[*Workload]
 	deleting   table[*Workload]
+	machines   table[*Machine]
 	replicas   table[*Replica]
 	nodes      table[*Node]
 	namespaces table[*Namespace]
+	// machineFaults says why RemoteInstances cannot be read, by the namespace of each informer.
+	machineFaults map[string]error
 
-	servicesByAddr     *index[netip.Addr, *Service]
-	servicesByOwner    *index[Key, *Service]
-	servicesByEntry    *index[Key, *Service]
-	servicesByTerm     *index[term, *Service]
-	workloadsByTerm    *index[term, *Workload]
-	slicesByService    *index[Key, *Slice]
-	slicesByWorkload   *index[Key, *Slice]
-	slicesByListener   *index[netip.AddrPort, *Slice]
-	slicesByAddr       *index[netip.Addr, *Slice]
-	podsByAddr         *index[netip.Addr, *Pod]
-	podsWithoutAddr    *index[string, *Pod] // by namespace
-	workloadsByService *index[Key, *Workload]
-	replicasByAddr     *index[netip.Addr, *Replica]
+	servicesByAddr      *index[netip.Addr, *Service]
+	servicesByOwner     *index[Key, *Service]
+	servicesByEntry     *index[Key, *Service]
+	servicesByTerm      *index[term, *Service]
+	workloadsByTerm     *index[term, *Workload]
+	slicesByService     *index[Key, *Slice]
+	slicesByWorkload    *index[Key, *Slice]
+	slicesByListener    *index[netip.AddrPort, *Slice]
+	slicesByAddr        *index[netip.Addr, *Slice]
+	podsByAddr          *index[netip.Addr, *Pod]
+	podsWithoutAddr     *index[string, *Pod] // by namespace
+	workloadsByService  *index[Key, *Workload]
+	machinesByWorkload  *index[Key, *Machine]
+	machinesByNamespace *index[string, *Machine]
+	replicasByAddr      *index[netip.Addr, *Replica]
 }
 
 // New returns an empty mirror. [Mirror.Run] fills it.
 func New() *Mirror {
-	m := &Mirror{synced: make(chan struct{})}
+	m := &Mirror{synced: make(chan struct{}), machineFaults: map[string]error{}}
 	m.servicesByAddr = newIndex(&m.services, func(s *Service) []netip.Addr { return s.ClusterIPs })
 	m.servicesByOwner = newIndex(&m.services, (*Service).owners)
 	m.servicesByEntry = newIndex(&m.services, (*Service).entryFor)
@@ -73,6 +78,8 @@ func New() *Mirror {
 		return []string{p.Namespace}
 	})
 	m.workloadsByService = newIndex(&m.workloads, func(w *Workload) []Key { return []Key{w.Service()} })
+	m.machinesByWorkload = newIndex(&m.machines, func(in *Machine) []Key { return []Key{in.Workload} })
+	m.machinesByNamespace = newIndex(&m.machines, func(in *Machine) []string { return []string{in.Namespace} })
 	m.replicasByAddr = newIndex(&m.replicas, func(r *Replica) []netip.Addr { return r.Addrs })
 	return m
 }

@@ -58,6 +58,13 @@ func (c *Client) RemoteWorkloads(namespace string) *gentype.ClientWithList[*v1al
 		func() *v1alpha1.RemoteWorkloadList { return &v1alpha1.RemoteWorkloadList{} })
 }
 
+// RemoteInstances returns the client for one namespace, or for all if it is empty.
+func (c *Client) RemoteInstances(namespace string) *gentype.ClientWithList[*v1alpha1.RemoteInstance, *v1alpha1.RemoteInstanceList] {
+	return gentype.NewClientWithList("remoteinstances", c.custom, c.params, namespace,
+		func() *v1alpha1.RemoteInstance { return &v1alpha1.RemoteInstance{} },
+		func() *v1alpha1.RemoteInstanceList { return &v1alpha1.RemoteInstanceList{} })
+}
+
 // PodServices returns the client for one namespace, or for all if it is empty.
 func (c *Client) PodServices(namespace string) *gentype.ClientWithList[*v1alpha1.PodService, *v1alpha1.PodServiceList] {
 	return gentype.NewClientWithList("podservices", c.custom, c.params, namespace,

@@ -18,7 +18,7 @@ var SchemeGroupVersion = schema.GroupVersion{Group: "meshcon.io", Version: "v1al
 
 // AddToScheme registers these resources.
 func AddToScheme(s *runtime.Scheme) error {
-	s.AddKnownTypes(SchemeGroupVersion, &RemoteWorkload{}, &RemoteWorkloadList{}, &PodService{}, &PodServiceList{})
+	s.AddKnownTypes(SchemeGroupVersion, &RemoteWorkload{}, &RemoteWorkloadList{}, &RemoteInstance{}, &RemoteInstanceList{}, &PodService{}, &PodServiceList{})
 	metav1.AddToGroupVersion(s, SchemeGroupVersion)
 	return nil
 }

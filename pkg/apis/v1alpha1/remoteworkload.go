@@ -83,6 +83,10 @@ type RemoteWorkloadSpec struct {
 	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$`
 	ServiceName string `json:"serviceName,omitempty"`
 
+	// InstanceServices gives each of its RemoteInstances a Service of that name, which
+	// leads to that machine alone, whatever its probe says.
+	InstanceServices bool `json:"instanceServices,omitempty"`
+
 	// ServiceAccountName is its Istio identity, needed for WorkloadEntry and for calling mTLS backends.
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
@@ -98,7 +102,7 @@ type RemoteWorkloadSpec struct {
 
 // Principal is one identity that may connect as a workload.
 //
-// +kubebuilder:validation:XValidation:rule="[has(self.serviceAccount), has(self.google), has(self.oidc)].exists_one(set, set)",message="set exactly one of serviceAccount, google and oidc in each principal"
+// +kubebuilder:validation:XValidation:rule="[has(self.serviceAccount), has(self.google), has(self.oidc), has(self.enrolled) && self.enrolled].exists_one(set, set)",message="set exactly one of serviceAccount, google, oidc and enrolled: true in each principal"
 type Principal struct {
 	// ServiceAccount is the name of a ServiceAccount in the workload's namespace.
 	// +kubebuilder:validation:MaxLength=253
@@ -112,6 +116,9 @@ type Principal struct {
 
 	// OIDC matches the ID tokens of another issuer.
 	OIDC *OIDCPrincipal `json:"oidc,omitempty"`
+
+	// Enrolled admits the machines of this workload's RemoteInstances, which `meshcon invite` makes.
+	Enrolled bool `json:"enrolled,omitempty"`
 }
 
 // OIDCPrincipal matches ID tokens by their claims.

@@ -60,6 +60,9 @@ type Instance struct {
 	// Name is the label that the agent gave itself.
 	Name string `json:"name,omitempty"`
 
+	// Machine is the RemoteInstance whose key the agent has proved that it holds.
+	Machine string `json:"machine,omitempty"`
+
 	// Ready is whether it gets new connections.
 	Ready bool `json:"ready"`
 

@@ -22,7 +22,7 @@ const (
 // instances describes a workload's instances on this replica, and counts the ready ones.
 func instances(w *discovery.Workload, view *roster.View) (list []v1alpha1.Instance, ready int32) {
 	for _, m := range view.Instances {
-		in := v1alpha1.Instance{ID: m.Instance, Name: m.Name}
+		in := v1alpha1.Instance{ID: m.Instance, Name: m.Name, Machine: m.Machine}
 		for _, p := range w.Spec.Ports {
 			if slices.Contains(m.Ports, plan.PortOf(p)) {
 				in.Ports = append(in.Ports, p.Name)

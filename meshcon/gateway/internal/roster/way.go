@@ -26,6 +26,9 @@ type Way struct {
 	Link
 	// Instance is the agent's random ID, and Name its label for people.
 	Instance, Name string
+	// Machine is the RemoteInstance whose key the agent has proved that it holds, or empty.
+	// Unlike Name, it can be believed.
+	Machine string
 	// Identity, Build, Source and Since describe a tunnel to people.
 	Identity, Build string
 	Source          netip.AddrPort

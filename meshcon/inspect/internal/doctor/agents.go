@@ -36,6 +36,7 @@ func (d *Doctor) checkPrincipals(ctx context.Context, p *patient) []Finding {
 
 func (d *Doctor) principalProblem(ctx context.Context, p *patient, principal v1alpha1.Principal) (Finding, bool) {
 	switch name := principal.ServiceAccount; {
+	case principal.Enrolled:
 	case name != "":
 		_, err := d.client.CoreV1().ServiceAccounts(p.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {

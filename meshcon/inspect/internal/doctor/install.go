@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
 
@@ -33,6 +34,9 @@ func (d *Doctor) checkCRD(ctx context.Context) Finding {
 	case err != nil:
 		return unread("RemoteWorkloads in "+d.home, err)
 	}
+	if _, err := d.client.RemoteInstances(d.home).List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
+		return warning("the cluster does not serve RemoteInstances of %s, so no machine can enrol", version).fix("%s", discovery.ApplyCRDs)
+	}
 	return ok("RemoteWorkloads of %s are served", version)
 }
 
@@ -50,7 +54,10 @@ func (d *Doctor) checkRights(ctx context.Context) Finding {
 		namespaces = []string{metav1.NamespaceAll}
 	}
 	openShift := d.onOpenShift(ctx)
+	var forMachines []authorizationv1.ResourceAttributes // roles from before RemoteInstances lack these
 	for _, namespace := range namespaces {
+		forMachines = append(forMachines,
+			authorizationv1.ResourceAttributes{Verb: "patch", Group: v1alpha1.SchemeGroupVersion.Group, Resource: "remoteinstances", Namespace: namespace})
 		needs = append(needs,
 			authorizationv1.ResourceAttributes{Verb: "watch", Group: v1alpha1.SchemeGroupVersion.Group, Resource: "remoteworkloads", Namespace: namespace},
 			authorizationv1.ResourceAttributes{Verb: "patch", Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: namespace})
@@ -60,6 +67,24 @@ func (d *Doctor) checkRights(ctx context.Context) Finding {
 			})
 		}
 	}
+	lacking, err := d.lacking(ctx, needs)
+	if err != nil {
+		return unread("the rights of others", err)
+	}
+	const fix = "apply the chart or the base again, to restore its roles and their bindings"
+	if lacking != "" {
+		return failure("ServiceAccount %s may not %s", d.settings.serviceAccount, lacking).fix(fix)
+	}
+	if lacking, err = d.lacking(ctx, forMachines); err != nil {
+		return unread("the rights of others", err)
+	} else if lacking != "" {
+		return warning("ServiceAccount %s may not %s, so no machine can enrol", d.settings.serviceAccount, lacking).fix(fix)
+	}
+	return ok("the roles of ServiceAccount %s are bound", d.settings.serviceAccount)
+}
+
+// lacking lists, for a message, the rights that the gateway needs and does not have.
+func (d *Doctor) lacking(ctx context.Context, needs []authorizationv1.ResourceAttributes) (string, error) {
 	var lacking []string
 	for _, need := range needs {
 		review, err := d.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{
@@ -70,17 +95,13 @@ func (d *Doctor) checkRights(ctx context.Context) Finding {
 			},
 		}, metav1.CreateOptions{})
 		if err != nil {
-			return unread("the rights of others", err)
+			return "", err
 		}
 		if !review.Status.Allowed {
 			lacking = append(lacking, strings.TrimSuffix(need.Verb+" "+path.Join(need.Resource, need.Subresource)+" in "+need.Namespace, " in "))
 		}
 	}
-	if len(lacking) > 0 {
-		return failure("ServiceAccount %s may not %s", d.settings.serviceAccount, strings.Join(lacking, ", nor ")).
-			fix("apply the chart or the base again, to restore its roles and their bindings")
-	}
-	return ok("the roles of ServiceAccount %s are bound", d.settings.serviceAccount)
+	return strings.Join(lacking, ", nor "), nil
 }
 
 // onOpenShift goes by an API group that only OpenShift serves.
