@@ -48,7 +48,7 @@ func TestDoctorWarnsOfAnEgressRuleThatLeadsNowhere(t *testing.T) {
 	expect(all(pay), "warning", "no Service in "+pay+" takes calls from "+shop)
 
 	l.Backend(pay, "api", lab.Annotation("meshcon.io/remote-callers", shop))
-	expect(`{namespace: `+pay+`, service: "*", ports: [5432]}`, "warning", "has a TCP port that the rule allows")
+	expect(`{namespace: `+pay+`, service: "*", ports: [5432]}`, "warning", "has a port that the rule allows")
 	l.Pod(shop, "db")
 	expect(all(pay)+`, {service: db}`, "ok", "has an endpoint")
 	waitCheck(t, l, append(args, developer(l, shop)...), "skipped", "egress", "you may not read Services in "+pay)
