@@ -57,8 +57,8 @@ type Config struct {
 	Ports []Port
 	// UDPPorts are the declared ports whose protocol is UDP (--port NAME=PORT/udp).
 	UDPPorts []Port
-	// Probe is an http://, grpc:// or tcp:// URL that says whether the app is
-	// ready. By default it is ready while every served TCP port takes connections.
+	// Probe says whether the app is ready: an http://, grpc:// or tcp:// URL, exec:COMMAND for a shell
+	// command, or none for always. By default it is ready while every served TCP port takes connections.
 	Probe string
 	// Ingress takes connections from Cloud Run's front end. An agent that has it and
 	// calls no Service may leave out Gateways, Workload and Token.

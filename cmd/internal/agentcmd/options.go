@@ -50,7 +50,7 @@ func (o *options) addConnectionFlags(f *pflag.FlagSet) {
 // addServingFlags adds the flags that dial does not take.
 func (o *options) addServingFlags(f *pflag.FlagSet) {
 	f.StringArrayVar(&o.ports, "port", nil, "serve a declared port from an address, `NAME=[HOST:]PORT[/udp]` (repeats)")
-	f.StringVar(&o.Probe, "probe", "", "the app is ready while this http://, grpc:// or tcp:// `URL` answers (default a TCP connect to each served TCP port)")
+	f.StringVar(&o.Probe, "probe", "", "the app is ready while this `check` passes: an http://, grpc:// or tcp:// URL, exec:COMMAND, or none (default that each served TCP port takes connections)")
 	f.StringArrayVar(&o.forwards, "forward", nil, "lead a local port to a Service, `[ADDR:]PORT:SERVICE[.NAMESPACE]:PORT[/udp]`; on loopback unless ADDR is given (repeats)")
 	f.StringVar(&o.ProxyAddr, "proxy", "", "serve an HTTP, CONNECT and SOCKS5 proxy on `[ADDR:]PORT`")
 	o.capture.add(f)

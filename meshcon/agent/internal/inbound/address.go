@@ -21,6 +21,7 @@ type address struct {
 	over   tunnel.Protocol
 	dialer *app.Dialer
 	ledger *traffic.Ledger
+	probe  *probe.Port
 }
 
 func (a address) protocol() tunnel.Protocol { return a.over }
@@ -30,14 +31,16 @@ func (a address) check(ctx context.Context) error {
 	if a.over == tunnel.UDP {
 		return nil
 	}
-	return probe.TCP(a.dialer, a.addr)(ctx)
+	return a.probe.Check(ctx)
 }
 
 func (a address) dial(ctx context.Context) (net.Conn, error) {
 	if a.over == tunnel.UDP {
 		return a.dialer.DialUDP(ctx, a.ledger.Flows, a.addr)
 	}
-	return a.dialer.Dial(ctx, a.addr)
+	conn, err := a.dialer.Dial(ctx, a.addr)
+	a.probe.Dialled(conn, err)
+	return conn, err
 }
 
 func (a address) deliver(ctx context.Context, call Call) *refusal.Error {

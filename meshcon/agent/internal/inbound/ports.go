@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/app"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/probe"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/traffic"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
@@ -49,7 +50,7 @@ func NewPorts(dialer *app.Dialer, ledger *traffic.Ledger) *Ports {
 
 // Add serves a port from an address.
 func (p *Ports) Add(name, addr string, protocol tunnel.Protocol) {
-	p.backends[name] = address{addr: addr, over: protocol, dialer: p.dialer, ledger: p.ledger}
+	p.backends[name] = address{addr: addr, over: protocol, dialer: p.dialer, ledger: p.ledger, probe: probe.NewPort(p.dialer, addr)}
 }
 
 // AddMesh gives the calls of mesh callers to serve, which decrypts them and delivers those that it admits.

@@ -16,10 +16,20 @@ import (
 // A Check returns nil if the app is ready, and otherwise why not.
 type Check func(ctx context.Context) error
 
-// Parse returns the check that an http://, grpc:// or tcp:// URL describes.
+// Parse returns the check that s describes: none, exec:COMMAND, or an http://, grpc:// or tcp:// URL.
 // A URL with no host means this machine.
 func Parse(s string, dialer *app.Dialer) (Check, error) {
-	const forms = "write http://HOST:PORT/PATH, grpc://HOST:PORT[/SERVICE] or tcp://HOST:PORT"
+	const forms = "write http://HOST:PORT/PATH, grpc://HOST:PORT[/SERVICE], tcp://HOST:PORT, exec:COMMAND or none"
+	s = strings.TrimSpace(s)
+	if strings.EqualFold(s, "none") {
+		return func(context.Context) error { return nil }, nil
+	}
+	if kind, command, _ := strings.Cut(s, ":"); strings.EqualFold(kind, "exec") {
+		if strings.TrimSpace(command) == "" {
+			return nil, errors.New("there is no command: write exec:COMMAND, in quotes if it has spaces")
+		}
+		return commandCheck(command), nil
+	}
 	u, err := url.Parse(s)
 	if err != nil || u.Host == "" {
 		return nil, errors.New("not a URL: " + forms)

@@ -47,6 +47,23 @@ func TestAWrongURLIsExplained(t *testing.T) {
 	expect(t, "http://u:hunter2@localhost:65536/", "not a port")
 }
 
+func TestNoneAlwaysPasses(t *testing.T) {
+	expect(t, "none", "")
+	expect(t, "None\r", "")
+}
+
+func TestAnAppThatStaysUnreadyIsProbedOnceASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		probes := 0
+		Watch(ctx, func(context.Context) error { probes++; return errors.New("a standby") }, func(error) {})
+		if probes < 3600 || probes > 3600+quickRetries {
+			t.Errorf("%d probes in an hour", probes)
+		}
+	})
+}
+
 func TestTCP(t *testing.T) {
 	addr := fake.Serve(t, func(net.Conn) {})
 	expect(t, "tcp://"+addr, "")

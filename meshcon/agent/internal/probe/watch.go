@@ -12,7 +12,9 @@ const (
 	// retryInterval follows a failure: an app that is starting is soon published,
 	// and one that has stopped is soon withdrawn.
 	retryInterval = 250 * time.Millisecond
-	timeout       = 2 * time.Second
+	// quickRetries is how many failures in a row get that. A standby may fail its probe for months.
+	quickRetries = 40
+	timeout      = 2 * time.Second
 	// tolerated failures in a row leave a ready app ready.
 	tolerated = 1
 )
@@ -38,6 +40,9 @@ func Watch(ctx context.Context, check Check, report func(error)) {
 		default:
 			if failures++; failures > tolerated {
 				report(err)
+			}
+			if failures > quickRetries {
+				wait = interval
 			}
 		}
 		select {

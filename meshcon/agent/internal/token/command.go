@@ -1,15 +1,15 @@
 package token
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/meshcon/meshcon/meshcon/agent/internal/shell"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
 	"github.com/meshcon/meshcon/meshcon/internal/userfile"
 )
@@ -31,11 +31,9 @@ func FromCommand(ctx context.Context, command, audience string) (string, error) 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	stdout, stderr := &output{stop: stop}, &output{stop: stop, prompt: promptOf(ctx)}
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
+	cmd := shell.Command(ctx, command)
 	cmd.Env = append(os.Environ(), "MESHCON_AUDIENCE="+audience)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
-	endAsGroup(cmd)
-	cmd.WaitDelay = time.Second // something that it started may hold the pipes open
 	err := cmd.Run()
 	printed, complained := stdout.end(), stderr.end()
 	switch {
@@ -55,14 +53,8 @@ func FromCommand(ctx context.Context, command, audience string) (string, error) 
 }
 
 func complaint(stderr []byte) string {
-	text := safetext.Redact(oneLine(stderr))
-	if text == "" {
-		return "it printed no error"
-	}
-	return safetext.Printable(text, 400)
+	return cmp.Or(shell.Excerpt(stderr), "it printed no error")
 }
-
-func oneLine(text []byte) string { return strings.Join(strings.Fields(string(text)), " ") }
 
 // An output keeps the start of what a command writes to one stream.
 type output struct {
@@ -93,7 +85,7 @@ func (o *output) Write(p []byte) (int, error) {
 func (o *output) show() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if text := oneLine(o.kept[o.shown:]); text != "" {
+	if text := shell.OneLine(o.kept[o.shown:]); text != "" {
 		o.prompt(safetext.Printable(safetext.RedactPrompt(text), 4096))
 	}
 	o.shown, o.pending = len(o.kept), nil

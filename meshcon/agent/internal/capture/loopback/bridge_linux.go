@@ -16,6 +16,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/namespace"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/resolver"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/listening"
 	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/listen"
 	"github.com/meshcon/meshcon/meshcon/internal/once"
@@ -54,18 +55,18 @@ type Bridge struct {
 
 // A side is one of the two network namespaces.
 type side struct {
-	lister
+	listening.Lister
 	dialer net.Dialer
 	// ours are the agent's own listeners here, each with the function that closes it.
-	ours map[port]func() error
+	ours map[listening.Port]func() error
 }
 
 // New returns a bridge that listens nowhere yet.
 func New(cfg Config) *Bridge {
 	return &Bridge{
 		cfg:     cfg,
-		machine: side{lister: lister{socket: unix.Socket}, ours: map[port]func() error{}},
-		inside:  side{lister: lister{socket: cfg.Inside.Socket}, ours: map[port]func() error{}, dialer: net.Dialer{Control: cfg.Inside.Control}},
+		machine: side{Lister: listening.Lister{Socket: unix.Socket}, ours: map[listening.Port]func() error{}},
+		inside:  side{Lister: listening.Lister{Socket: cfg.Inside.Socket}, ours: map[listening.Port]func() error{}, dialer: net.Dialer{Control: cfg.Inside.Control}},
 	}
 }
 
@@ -76,7 +77,7 @@ func (b *Bridge) Run(ctx context.Context) {
 	}
 	for _, s := range []*side{&b.machine, &b.inside} {
 		s.keepOnly(nil)
-		s.close()
+		s.Close()
 	}
 	b.serving.Wait()
 }
@@ -95,15 +96,15 @@ func (b *Bridge) Update(ctx context.Context) {
 
 // withNameservers adds those on loopback, which need not be listeners: Docker's is a NAT rule. It narrows
 // a wildcard DNS port, which would keep them from being bound.
-func (b *Bridge) withNameservers(ports []port) (all []port) {
+func (b *Bridge) withNameservers(ports []listening.Port) (all []listening.Port) {
 	for _, server := range b.cfg.Nameservers() {
 		if server.Addr().IsLoopback() {
-			all = append(all, port{protocol: tunnel.TCP, addr: server}, port{protocol: tunnel.UDP, addr: server})
+			all = append(all, listening.Port{Protocol: tunnel.TCP, Addr: server}, listening.Port{Protocol: tunnel.UDP, Addr: server})
 		}
 	}
 	for _, p := range ports {
-		if p.addr.Port() == resolver.Port && p.addr.Addr().IsUnspecified() {
-			p = port{protocol: p.protocol, addr: netip.AddrPortFrom(localhost, resolver.Port)}
+		if p.Addr.Port() == resolver.Port && p.Addr.Addr().IsUnspecified() {
+			p = listening.Port{Protocol: p.Protocol, Addr: netip.AddrPortFrom(localhost, resolver.Port)}
 		}
 		all = append(all, p)
 	}
@@ -111,12 +112,12 @@ func (b *Bridge) withNameservers(ports []port) (all []port) {
 }
 
 // theirs returns the ports of other programs.
-func (s *side) theirs() ([]port, error) {
-	ports, err := s.list()
-	return slices.DeleteFunc(ports, func(p port) bool { return s.ours[p] != nil }), err
+func (s *side) theirs() ([]listening.Port, error) {
+	ports, err := s.List()
+	return slices.DeleteFunc(ports, func(p listening.Port) bool { return s.ours[p] != nil }), err
 }
 
-func (s *side) keepOnly(wanted []port) {
+func (s *side) keepOnly(wanted []listening.Port) {
 	for p, stop := range s.ours {
 		if !slices.Contains(wanted, p) {
 			_ = stop()
@@ -126,7 +127,7 @@ func (s *side) keepOnly(wanted []port) {
 }
 
 // mirror has the near side listen at the far side's ports, but for those that a program has taken there.
-func (b *Bridge) mirror(ctx context.Context, near, far *side, wanted, taken []port) {
+func (b *Bridge) mirror(ctx context.Context, near, far *side, wanted, taken []listening.Port) {
 	const failed = "the command listens on a port that this machine's programs cannot reach"
 	near.keepOnly(wanted)
 	for _, p := range wanted {
@@ -137,18 +138,18 @@ func (b *Bridge) mirror(ctx context.Context, near, far *side, wanted, taken []po
 		if err == nil {
 			near.ours[p] = stop
 		}
-		if near == &b.machine && p.protocol == tunnel.TCP && b.logged.First(p.addr.String(), err) {
+		if near == &b.machine && p.Protocol == tunnel.TCP && b.logged.First(p.Addr.String(), err) {
 			b.cfg.Log.Warn(failed, "error", err)
 		}
 	}
 }
 
-func (b *Bridge) open(ctx context.Context, near, far *side, p port) (stop func() error, err error) {
-	isDNS := near == &b.inside && p.addr.Port() == resolver.Port
+func (b *Bridge) open(ctx context.Context, near, far *side, p listening.Port) (stop func() error, err error) {
+	isDNS := near == &b.inside && p.Addr.Port() == resolver.Port
 	config := net.ListenConfig{Control: near.dialer.Control}
 	config.SetMultipathTCP(false)
-	if p.protocol == tunnel.UDP {
-		socket, err := config.ListenPacket(ctx, p.network(), p.addr.String())
+	if p.Protocol == tunnel.UDP {
+		socket, err := config.ListenPacket(ctx, p.Network(), p.Addr.String())
 		if err != nil {
 			return nil, err
 		}
@@ -157,11 +158,11 @@ func (b *Bridge) open(ctx context.Context, near, far *side, p port) (stop func()
 				b.cfg.DNS.ServeUDP(ctx, socket.(*net.UDPConn))
 				return
 			}
-			b.cfg.Dialer.Others.Flows.ListenOn(socket.(*net.UDPConn)).Serve(func(flow *datagram.Flow) { b.carry(ctx, flow, far, p.protocol) })
+			b.cfg.Dialer.Others.Flows.ListenOn(socket.(*net.UDPConn)).Serve(func(flow *datagram.Flow) { b.carry(ctx, flow, far, p.Protocol) })
 		})
 		return socket.Close, nil
 	}
-	l, err := config.Listen(ctx, p.network(), p.addr.String())
+	l, err := config.Listen(ctx, p.Network(), p.Addr.String())
 	if err != nil {
 		return nil, err
 	}
@@ -173,7 +174,7 @@ func (b *Bridge) open(ctx context.Context, near, far *side, p port) (stop func()
 					b.cfg.DNS.ServeTCP(ctx, conn)
 					return
 				}
-				b.carry(ctx, conn, far, p.protocol)
+				b.carry(ctx, conn, far, p.Protocol)
 			})
 		}
 	})

@@ -1,9 +1,10 @@
-package loopback
+package listening
 
 import (
 	"encoding/binary"
 	"net/netip"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/vishvananda/netlink"
@@ -16,53 +17,57 @@ import (
 // The sizes of sock_diag(7)'s inet_diag_req_v2 and inet_diag_msg.
 const requestSize, replySize = 56, 72
 
-// A port is where a socket takes connections, or datagrams from anyone.
-type port struct {
-	protocol tunnel.Protocol
-	addr     netip.AddrPort
+// A Port is where a socket takes connections, or datagrams from anyone.
+type Port struct {
+	Protocol tunnel.Protocol
+	Addr     netip.AddrPort
 	// dual says that an IPv6 wildcard takes IPv4 too.
 	dual bool
 }
 
-func (p port) network() string {
+// Network is the name that package net has for the port's kind of socket.
+func (p Port) Network() string {
 	name := "tcp"
-	if p.protocol == tunnel.UDP {
+	if p.Protocol == tunnel.UDP {
 		name = "udp"
 	}
 	switch {
 	case p.dual:
 		return name
-	case p.addr.Addr().Is4():
+	case p.Addr.Addr().Is4():
 		return name + "4"
 	default:
 		return name + "6"
 	}
 }
 
-// A lister asks the kernel for the ports of one network namespace. The netlink library and
+// A Lister asks the kernel for the ports of one network namespace. The netlink library and
 // /proc/net/tcp would walk every connection of the machine to find them.
-type lister struct {
-	// socket is the system call, in that namespace.
-	socket func(domain, kind, protocol int) (int, error)
+type Lister struct {
+	// Socket is the system call, in that namespace.
+	Socket func(domain, kind, protocol int) (int, error)
 	fd     int
 	buffer []byte // nil until fd is open
 }
 
-func (l *lister) close() {
+// Close frees the socket through which l asks.
+func (l *Lister) Close() {
 	if l.buffer != nil {
 		_ = unix.Close(l.fd)
 	}
 }
 
-// list returns the ports on loopback and wildcard addresses, TCP's first.
-func (l *lister) list() (ports []port, err error) {
+// List returns the ports on loopback and wildcard addresses, TCP's first.
+func (l *Lister) List() ([]Port, error) { return l.list(tunnel.TCP, tunnel.UDP) }
+
+func (l *Lister) list(protocols ...tunnel.Protocol) (ports []Port, err error) {
 	if l.buffer == nil {
-		if l.fd, err = l.socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG); err != nil {
+		if l.fd, err = l.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG); err != nil {
 			return nil, err
 		}
 		l.buffer = make([]byte, 32<<10) // the most that the kernel sends at once
 	}
-	for _, protocol := range []tunnel.Protocol{tunnel.TCP, tunnel.UDP} {
+	for _, protocol := range protocols {
 		for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
 			// A kernel may have been built without IPv6, or without this interface for UDP.
 			if ports, err = l.appendPorts(ports, protocol, family); err != nil && protocol == tunnel.TCP && family == unix.AF_INET {
@@ -73,7 +78,22 @@ func (l *lister) list() (ports []port, err error) {
 	return ports, nil
 }
 
-func (l *lister) appendPorts(ports []port, protocol tunnel.Protocol, family byte) ([]port, error) {
+// At reports whether this machine is known to have a TCP listener for addr. Only those for loopback addresses are.
+func At(addr netip.AddrPort) bool {
+	ip := addr.Addr()
+	if !ip.IsLoopback() {
+		return false
+	}
+	l := Lister{Socket: unix.Socket}
+	defer l.Close()
+	ports, _ := l.list(tunnel.TCP) // a sandbox may forbid this
+	return slices.ContainsFunc(ports, func(p Port) bool {
+		bound := p.Addr.Addr()
+		return p.Addr.Port() == addr.Port() && (bound == ip || p.dual || bound.IsUnspecified() && bound.Is4() == ip.Is4())
+	})
+}
+
+func (l *Lister) appendPorts(ports []Port, protocol tunnel.Protocol, family byte) ([]Port, error) {
 	body, state := make([]byte, requestSize), netlink.TCP_LISTEN
 	body[0], body[1] = family, unix.IPPROTO_TCP
 	if protocol == tunnel.UDP {
@@ -101,19 +121,19 @@ func (l *lister) appendPorts(ports []port, protocol tunnel.Protocol, family byte
 				}
 				return ports, nil
 			}
-			if p := parsePort(protocol, m.Data); p.addr.Addr().IsLoopback() || p.addr.Addr().IsUnspecified() {
+			if p := parsePort(protocol, m.Data); p.Addr.Addr().IsLoopback() || p.Addr.Addr().IsUnspecified() {
 				ports = append(ports, p)
 			}
 		}
 	}
 }
 
-func parsePort(protocol tunnel.Protocol, reply []byte) port {
+func parsePort(protocol tunnel.Protocol, reply []byte) Port {
 	addr := netip.AddrFrom16([16]byte(reply[8:])).Unmap()
 	if reply[0] == unix.AF_INET {
 		addr = netip.AddrFrom4([4]byte(reply[8:]))
 	}
-	p := port{protocol: protocol, addr: netip.AddrPortFrom(addr, binary.BigEndian.Uint16(reply[4:]))}
+	p := Port{Protocol: protocol, Addr: netip.AddrPortFrom(addr, binary.BigEndian.Uint16(reply[4:]))}
 	attributes, _ := nl.ParseRouteAttr(reply[replySize:]) // without them, a socket counts as IPv6's alone
 	for _, a := range attributes {
 		if a.Attr.Type == netlink.INET_DIAG_SKV6ONLY && addr == netip.IPv6Unspecified() {

@@ -1,0 +1,2 @@
+// Package listening asks the kernel which ports are open, without connecting to them.
+package listening
