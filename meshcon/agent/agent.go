@@ -81,6 +81,7 @@ func New(cfg Config) (*Agent, error) {
 		registry: prometheus.NewRegistry(),
 		draining: make(chan struct{}),
 	}
+	p.app.Log = a.log
 	if a.network, err = transport.NewNetwork(transport.ReadProxyEnv(), cfg.ProxyAddr); err != nil {
 		return nil, err
 	}

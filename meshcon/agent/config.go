@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,6 +61,9 @@ type Config struct {
 	// Probe says whether the app is ready: an http://, grpc:// or tcp:// URL, exec:COMMAND for a shell
 	// command, or none for always. By default it is ready while every served TCP port takes connections.
 	Probe string
+	// DialFrom is the source address of connections to the app (--dial-from). One on loopback
+	// applies only to an app on loopback. By default the kernel chooses, and such an app sees 127.0.0.1 or ::1.
+	DialFrom netip.Addr
 	// Ingress takes connections from Cloud Run's front end. An agent that has it and
 	// calls no Service may leave out Gateways, Workload and Token.
 	Ingress Ingress
@@ -120,13 +124,13 @@ func (c Config) parse() (p parsed, err error) {
 			return p, err
 		}
 	}
-	p.app = new(app.Dialer)
+	p.app = &app.Dialer{Source: c.DialFrom.Unmap()}
 	if c.Probe != "" {
 		if p.probe, err = probe.Parse(c.Probe, p.app); err != nil {
 			return p, fmt.Errorf("--probe: %w", err)
 		}
 	}
-	return p, cmp.Or(c.checkPorts(), c.checkListeners(), c.Ingress.check(), c.Capture.check())
+	return p, cmp.Or(c.checkPorts(), c.checkDialFrom(p.app), c.checkListeners(), c.Ingress.check(), c.Capture.check())
 }
 
 // parseTunnel reads what it takes to be admitted by a gateway.
@@ -188,6 +192,18 @@ func (c Config) checkPorts() error {
 			return fmt.Errorf("--port %s is given twice: serve each port from one address", port.Name)
 		}
 		if err := checkAddr(port.Addr, 1); err != nil {
+			return fmt.Errorf("--port %s: %w", port.Name, err)
+		}
+	}
+	return nil
+}
+
+func (c Config) checkDialFrom(dialer *app.Dialer) error {
+	if from := dialer.Source; from.IsUnspecified() || from.IsMulticast() || from.Zone() != "" {
+		return fmt.Errorf("--dial-from %s cannot be a source: give one address of this machine, such as 127.0.0.6", from)
+	}
+	for _, port := range slices.Concat(c.Ports, c.UDPPorts) {
+		if err := dialer.Check(port.Addr, c.Capture.Mode == CaptureCommand); err != nil {
 			return fmt.Errorf("--port %s: %w", port.Name, err)
 		}
 	}

@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"net"
+	"net/netip"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,22 +19,27 @@ func TestAMistakeNamesItsFlag(t *testing.T) {
 		t.Fatal(err)
 	}
 	for want, spoil := range map[string]func(*agent.Config){
-		"--gateway is required":        func(c *agent.Config) { c.Gateways = nil },
-		"--gateway: ":                  func(c *agent.Config) { c.Gateways = []string{"https://gw"} },
-		"--ca-pin: a pin is":           func(c *agent.Config) { c.CAPins = []string{"sha256:abc"} },
-		"--ca-file: ":                  func(c *agent.Config) { c.CAFiles = []string{"missing.pem"} },
-		`--workload "hello"`:           func(c *agent.Config) { c.Workload = "hello" },
-		`--workload "Shop/hello"`:      func(c *agent.Config) { c.Workload = "Shop/hello" },
-		"a token is required":          func(c *agent.Config) { c.Token = nil },
-		"--probe: ":                    func(c *agent.Config) { c.Probe = "/healthz" },
-		`--port: "HTTP" is not`:        func(c *agent.Config) { c.Ports = []agent.Port{{"HTTP", ":1"}} },
-		"--port http is given twice":   func(c *agent.Config) { c.Ports = []agent.Port{{"http", ":1"}, {"http", ":2"}} },
-		`--port http: "0" is not`:      func(c *agent.Config) { c.Ports = []agent.Port{{"http", ":0"}} },
-		"with an IPv6 host in bracket": func(c *agent.Config) { c.Ports = []agent.Port{{"http", "::1:80"}} },
-		`--forward: "x" is not a port`: func(c *agent.Config) { c.Forwards = []agent.Forward{{":x", "db:1"}} },
-		"only by name":                 func(c *agent.Config) { c.Forwards = []agent.Forward{{":1", "10.0.0.1:1"}} },
-		"--proxy: ":                    func(c *agent.Config) { c.ProxyAddr = "http://localhost:1" },
-		"--health-addr: ":              func(c *agent.Config) { c.HealthAddr = ":65536" },
+		"--gateway is required":         func(c *agent.Config) { c.Gateways = nil },
+		"--gateway: ":                   func(c *agent.Config) { c.Gateways = []string{"https://gw"} },
+		"--ca-pin: a pin is":            func(c *agent.Config) { c.CAPins = []string{"sha256:abc"} },
+		"--ca-file: ":                   func(c *agent.Config) { c.CAFiles = []string{"missing.pem"} },
+		`--workload "hello"`:            func(c *agent.Config) { c.Workload = "hello" },
+		`--workload "Shop/hello"`:       func(c *agent.Config) { c.Workload = "Shop/hello" },
+		"a token is required":           func(c *agent.Config) { c.Token = nil },
+		"--probe: ":                     func(c *agent.Config) { c.Probe = "/healthz" },
+		`--port: "HTTP" is not`:         func(c *agent.Config) { c.Ports = []agent.Port{{"HTTP", ":1"}} },
+		"--port http is given twice":    func(c *agent.Config) { c.Ports = []agent.Port{{"http", ":1"}, {"http", ":2"}} },
+		`--port http: "0" is not`:       func(c *agent.Config) { c.Ports = []agent.Port{{"http", ":0"}} },
+		"with an IPv6 host in bracket":  func(c *agent.Config) { c.Ports = []agent.Port{{"http", "::1:80"}} },
+		`--forward: "x" is not a port`:  func(c *agent.Config) { c.Forwards = []agent.Forward{{":x", "db:1"}} },
+		"only by name":                  func(c *agent.Config) { c.Forwards = []agent.Forward{{":1", "10.0.0.1:1"}} },
+		"--dial-from 0.0.0.0 cannot be": func(c *agent.Config) { c.DialFrom = netip.IPv4Unspecified() },
+		"127.0.0.6 cannot reach ::1":    func(c *agent.Config) { c.DialFrom, c.UDPPorts = notLocal, []agent.Port{{"dns", "[::1]:53"}} },
+		"in the captured command's": func(c *agent.Config) {
+			c.DialFrom, c.Ports, c.Capture.Mode = netip.MustParseAddr("10.0.0.5"), []agent.Port{{"http", "localhost:80"}}, agent.CaptureCommand
+		},
+		"--proxy: ":       func(c *agent.Config) { c.ProxyAddr = "http://localhost:1" },
+		"--health-addr: ": func(c *agent.Config) { c.HealthAddr = ":65536" },
 	} {
 		cfg := valid()
 		spoil(&cfg)
@@ -57,3 +63,6 @@ func FuzzValidateTarget(f *testing.F) {
 		}
 	})
 }
+
+// notLocal is on loopback, yet is not the address that apps trust.
+var notLocal = netip.MustParseAddr("127.0.0.6")

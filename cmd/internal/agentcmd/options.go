@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,6 +23,7 @@ type options struct {
 	agent.Config
 	tokenFile, tokenCommand, tokenPlatform, audience string
 	ports, forwards                                  []string
+	dialFrom                                         string
 	capture                                          captureFlags
 	connectTimeout                                   time.Duration
 	// serving is false for dial, and wrapping is true with a COMMAND.
@@ -51,6 +54,7 @@ func (o *options) addConnectionFlags(f *pflag.FlagSet) {
 func (o *options) addServingFlags(f *pflag.FlagSet) {
 	f.StringArrayVar(&o.ports, "port", nil, "serve a declared port from an address, `NAME=[HOST:]PORT[/udp]` (repeats)")
 	f.StringVar(&o.Probe, "probe", "", "the app is ready while this `check` passes: an http://, grpc:// or tcp:// URL, exec:COMMAND, or none (default that each served TCP port takes connections)")
+	f.StringVar(&o.dialFrom, "dial-from", "", "connect to the app from this `address`, such as 127.0.0.6, so that it does not take callers for local programs")
 	f.StringArrayVar(&o.forwards, "forward", nil, "lead a local port to a Service, `[ADDR:]PORT:SERVICE[.NAMESPACE]:PORT[/udp]`; on loopback unless ADDR is given (repeats)")
 	f.StringVar(&o.ProxyAddr, "proxy", "", "serve an HTTP, CONNECT and SOCKS5 proxy on `[ADDR:]PORT`")
 	o.capture.add(f)
@@ -86,6 +90,11 @@ func (o *options) config() (cfg agent.Config, err error) {
 	}
 	if cfg.Ports, cfg.UDPPorts, err = parseByProtocol("--port", o.ports, parsePort); err != nil {
 		return cfg, err
+	}
+	if o.dialFrom != "" {
+		if cfg.DialFrom, err = netip.ParseAddr(strings.Trim(o.dialFrom, "[] \t\r\n")); err != nil {
+			return cfg, fmt.Errorf("--dial-from %q is not an IP address: write one with no port, such as 127.0.0.6", o.dialFrom)
+		}
 	}
 	if cfg.Forwards, cfg.UDPForwards, err = parseByProtocol("--forward", o.forwards, parseForward); err != nil {
 		return cfg, err

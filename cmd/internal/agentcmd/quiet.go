@@ -3,6 +3,7 @@ package agentcmd
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +20,10 @@ const (
 	appNotReady = "the app is not ready, and gets no traffic"
 	appReady    = "the app is ready"
 )
+
+// loopbackAdvice begins the agent's warning about its default source address. That is
+// no fault, and would land in the middle of a command's output at every run.
+const loopbackAdvice = "the app sees callers from the cluster as local"
 
 // logQuietly keeps the agent's log out of a wrapped command's output while nothing is wrong.
 func logQuietly(cmd *cobra.Command) *wrappedApp {
@@ -96,7 +101,9 @@ type appFilter struct {
 func (appFilter) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
 
 func (f appFilter) Handle(ctx context.Context, r slog.Record) error {
-	r = r.Clone()
+	if r = r.Clone(); strings.HasPrefix(r.Message, loopbackAdvice) {
+		r.Level = slog.LevelInfo
+	}
 	if !f.app.admit(r.Message, f.next.Enabled(ctx, r.Level), func() { _ = f.next.Handle(ctx, r) }) {
 		return nil
 	}

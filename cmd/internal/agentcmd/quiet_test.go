@@ -19,6 +19,7 @@ func TestTheProbeIsLoggedOnlyWhenAFailureIsNews(t *testing.T) {
 		"fail start wait pass":           "WARN INFO",
 		"start wait fail":                "WARN",
 		"fail start pass fail pass info": "WARN INFO",
+		"start pass call":                "",
 		"info error":                     "ERROR",
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -32,6 +33,7 @@ func TestTheProbeIsLoggedOnlyWhenAFailureIsNews(t *testing.T) {
 				"fail":  func() { log.Warn(appNotReady) },
 				"pass":  func() { log.Info(appReady) },
 				"info":  func() { log.Info("connected") },
+				"call":  func() { log.Warn(loopbackAdvice + ", and may trust them") },
 				"error": func() { log.Error("broken") },
 			}
 			for step := range strings.FieldsSeq(steps) {

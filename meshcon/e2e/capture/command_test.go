@@ -29,6 +29,19 @@ func TestACapturedCommand(t *testing.T) {
 		w.waitOutput(w.Command("timeout", "2", client, "echo", "udp", w.ServiceAddr(w.shop, "dev", 7)), "echoed")
 	})
 
+	each("is called from --dial-from, as is an app on its machine", func(w *world, m *machine) {
+		w.Workload(w.shop, "trusting", "ports: [{name: inside, port: 80}, {name: outside, port: 81}]")
+		outside := m.plain(client, "serve", "outside", "127.0.0.1:3001").Start()
+		inside := w.gateway.StartAgent(m.Host, w.shop, "trusting", "--capture", "command", "--dial-from", "127.0.0.6",
+			"--port", "inside=3000", "--port", "outside=3001", "--", client, "serve", "inside", "127.0.0.1:3000")
+		w.app.WaitApp(w.ServiceAddr(w.shop, "trusting", 80), "inside")
+		w.app.WaitApp(w.ServiceAddr(w.shop, "trusting", 81), "outside")
+		for _, log := range []string{inside.Log(), outside.Log()} {
+			w.wantText(log, "a call from 127.0.0.6:")
+			w.Must(lab.Is(strings.Count(log, "a call from 127.0.0.1:"), 0))
+		}
+	})
+
 	each("reaches its machine's loopback", func(w *world, m *machine) {
 		m.ServeOn(app.Handler("local"), "127.0.0.1:5000", "[::1]:5001", ":5002")
 		m.UDPApp("local", "127.0.0.1:5000")

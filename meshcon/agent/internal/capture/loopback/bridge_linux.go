@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/meshcon/meshcon/meshcon/agent/internal/app"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/names"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/namespace"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/resolver"
@@ -182,7 +183,12 @@ func (b *Bridge) open(ctx context.Context, near, far *side, p listening.Port) (s
 }
 
 func (b *Bridge) carry(ctx context.Context, conn net.Conn, far *side, protocol tunnel.Protocol) {
-	backend, err := b.cfg.Dialer.DialWith(ctx, far.dialer, b.target(conn, far, protocol))
+	// A source such as 127.0.0.6 is kept. As 127.0.0.1, a caller from the cluster would get the trust that --dial-from denies it.
+	dialer := far.dialer
+	if from, _ := netip.ParseAddrPort(conn.RemoteAddr().String()); from.Addr().IsLoopback() {
+		dialer = app.From(dialer, from.Addr())
+	}
+	backend, err := b.cfg.Dialer.DialWith(ctx, dialer, b.target(conn, far, protocol))
 	if err != nil {
 		relay.Reset(conn)
 		return
