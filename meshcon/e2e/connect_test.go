@@ -95,14 +95,22 @@ func TestConnectNeedsOnlyAKubeconfig(t *testing.T) {
 		w.wantNothingLeft()
 	})
 
+	w.run("a captured command", func(w *world) {
+		p := w.connectCommand(laptop, dev.Kubeconfig, "--capture", "command", "--", "curl", "-sS", "--noproxy", "*", "http://api/cart")
+		w.Must(lab.Is(p.Output(), "api/cart"))
+		w.wantNothingLeft()
+	})
+
 	w.run("a temporary workload", func(w *world) {
 		m := w.machine()
-		p := w.connectCommand(m.Host, dev.Kubeconfig, "--proxy", m.proxy, "--port", "http="+m.ServeOn(app.Handler("laptop"), "127.0.0.1:8080").Addr).Start()
+		p := w.connectCommand(m.Host, dev.Kubeconfig, "--proxy", m.proxy, "--port", "http="+m.ServeOn(app.Handler("laptop"), "127.0.0.1:8080").Addr,
+			"--port", "stats=8125/udp").Start()
 		m.waitCall("db:80", "db")
 		m.waitRefusal("ledger."+w.pay+".svc.cluster.local:80", http.StatusForbidden, "spec.egress")
 		name := w.temporaries()[0]
 		p.WaitLog("can call this machine at " + name + "." + w.shop)
 		w.Pod(w.shop, "web").WaitApp(w.ServiceAddr(w.shop, name, 8080), "laptop")
+		w.Must(lab.Is(w.kubectl(w.shop, "get", "service", name, "-o", "jsonpath={.spec.ports[?(@.port==8125)].protocol}"), "UDP"))
 		w.wantTurnedAway(w.Pod(w.pay, "web").Host, w.ServiceAddr(w.shop, name, 8080))
 
 		// The gateway does this to a laptop that sleeps for long.

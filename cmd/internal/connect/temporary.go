@@ -43,11 +43,15 @@ func newTemporary(api *api, namespace string, flags agent.Config) *temporary {
 
 // declaredPorts gives each served port the number that the app listens on.
 func declaredPorts(flags agent.Config) (ports []v1alpha1.Port) {
-	for _, port := range flags.Ports {
-		_, text, _ := net.SplitHostPort(port.Addr) // the flags have been validated
-		number, _ := strconv.ParseUint(text, 10, 16)
-		ports = append(ports, v1alpha1.Port{Name: port.Name, Port: int32(number)})
+	declare := func(served []agent.Port, protocol v1alpha1.Protocol) {
+		for _, port := range served {
+			_, text, _ := net.SplitHostPort(port.Addr) // the flags have been validated
+			number, _ := strconv.ParseUint(text, 10, 16)
+			ports = append(ports, v1alpha1.Port{Name: port.Name, Port: int32(number), Protocol: protocol})
+		}
 	}
+	declare(flags.Ports, "") // the default, since an older CRD has no such field
+	declare(flags.UDPPorts, v1alpha1.ProtocolUDP)
 	return ports
 }
 
