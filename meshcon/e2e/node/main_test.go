@@ -17,8 +17,8 @@ import (
 // slow bounds a build, a rollout or a crowd of Pods.
 const slow = 5 * time.Minute
 
-// readme holds the commands under the README's "On your own cluster", in their order.
-var readme struct{ install, connect string }
+// readme holds the first and the last commands under the README's "On your own cluster".
+var readme struct{ install, agent string }
 
 func TestMain(m *testing.M) {
 	lab.Main(m, lab.Options{Kubelet: true, Release: true, Tools: []string{"kubectl"}, Setup: func(l *lab.Lab) {
@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 			l.T().Fatalf("want an export, the build and then helm upgrade in:\n%s", blocks[0])
 		}
 		exports, build := parts[1], parts[2]
-		readme.install, readme.connect = parts[3], blocks[1]
+		readme.install, readme.agent = parts[3], blocks[len(blocks)-1]
 
 		// Every later script gets these, as if it ran in the same shell.
 		for _, name := range []string{"REGISTRY", "TAG"} {

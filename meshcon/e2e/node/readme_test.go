@@ -23,10 +23,13 @@ func TestTheReadmeLeadsToAWorkloadThatOutlastsARollout(t *testing.T) {
 	before := run(l, global)
 
 	run(l, readme.install)
+	w.startLaptop()
+	run(l, "kubectl apply -f samples/first-workload")
+	disconnect := w.connectByPortForward()
+
 	// The test plays the cloud. kube-proxy then routes the balancer's address.
 	run(l, `kubectl -n meshcon-system patch service meshcon-public --subresource status --patch '{"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.10"}]}}}'`)
-	w.startLaptop()
-	agent := shell(l, w.laptop, readme.connect)
+	agent := shell(l, w.laptop, readme.agent)
 	agent.Env = []string{"MESHCON_FORWARD=" + w.forward()}
 	agent.Start()
 	l.WaitEndpoints(w.shop, "hello", 2)
@@ -36,6 +39,7 @@ func TestTheReadmeLeadsToAWorkloadThatOutlastsARollout(t *testing.T) {
 		run(l, "kubectl -n meshcon-system rollout restart deployment/meshcon")
 		w.awaitRollout()
 	})
+	disconnect()
 
 	run(l, l.CodeBlocks("docs/install.md", "Uninstall")[0])
 	l.Eventually("all that was ours to go", func() error {

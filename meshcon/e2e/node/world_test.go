@@ -21,6 +21,8 @@ type world struct {
 	t          *testing.T
 	home, shop string
 	laptop     *lab.Host
+	// moreForwards are further addresses at which the laptop reaches the Service db.
+	moreForwards []string
 }
 
 const (
@@ -129,11 +131,16 @@ func (w *world) awaitCalls(n int) (log string) {
 }
 
 func (w *world) callDB() error {
-	page, err := w.laptop.Get("http://" + dbForward)
-	if err != nil {
-		return err
+	for _, forward := range append([]string{dbForward}, w.moreForwards...) {
+		page, err := w.laptop.Get("http://" + forward)
+		if err != nil {
+			return err
+		}
+		if err := lab.Is(strings.TrimSpace(page), dbPage); err != nil {
+			return err
+		}
 	}
-	return lab.Is(strings.TrimSpace(page), dbPage)
+	return nil
 }
 
 // failNoCall calls in both directions before, during and after a change.

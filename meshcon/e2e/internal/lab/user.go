@@ -35,11 +35,13 @@ func (l *Lab) Developer(namespace, home string) *User {
 	return u
 }
 
-// Bind gives the user a Role or a ClusterRole, in one namespace.
-func (u *User) Bind(namespace, kind, role string) {
+// Bind gives the user a Role or a ClusterRole, in one namespace, and returns the RoleBinding's name.
+func (u *User) Bind(namespace, kind, role string) string {
 	u.lab.t.Helper()
+	name := rand.Text()
 	u.lab.Apply(namespace, fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %q},
-		roleRef: {apiGroup: rbac.authorization.k8s.io, kind: %s, name: %q}, subjects: [{kind: User, name: %q}]}`, rand.Text(), kind, role, u.Name))
+		roleRef: {apiGroup: rbac.authorization.k8s.io, kind: %s, name: %q}, subjects: [{kind: User, name: %q}]}`, name, kind, role, u.Name))
+	return name
 }
 
 // APIProxy serves the API with the user's credentials on the node's loopback, as `kubectl proxy` does,
