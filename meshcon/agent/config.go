@@ -64,6 +64,8 @@ type Config struct {
 	// DialFrom is the source address of connections to the app (--dial-from). One on loopback
 	// applies only to an app on loopback. By default the kernel chooses, and such an app sees 127.0.0.1 or ::1.
 	DialFrom netip.Addr
+	// ProxyProtocol names those of Ports whose connections begin with a PROXY v2 header (--proxy-protocol).
+	ProxyProtocol []string
 	// Ingress takes connections from Cloud Run's front end. An agent that has it and
 	// calls no Service may leave out Gateways, Workload and Token.
 	Ingress Ingress
@@ -125,6 +127,9 @@ func (c Config) parse() (p parsed, err error) {
 		}
 	}
 	p.app = &app.Dialer{Source: c.DialFrom.Unmap()}
+	if p.app.Proxied, err = parseEach("--proxy-protocol", c.ProxyProtocol, c.tcpAddrOf); err != nil {
+		return p, err
+	}
 	if c.Probe != "" {
 		if p.probe, err = probe.Parse(c.Probe, p.app); err != nil {
 			return p, fmt.Errorf("--probe: %w", err)
@@ -196,6 +201,16 @@ func (c Config) checkPorts() error {
 		}
 	}
 	return nil
+}
+
+// tcpAddrOf returns the address from which a TCP port is served.
+func (c Config) tcpAddrOf(name string) (string, error) {
+	for _, port := range c.Ports {
+		if port.Name == name {
+			return port.Addr, nil
+		}
+	}
+	return "", fmt.Errorf("%q is not a served TCP port: give the NAME of a --port NAME=PORT", name)
 }
 
 func (c Config) checkDialFrom(dialer *app.Dialer) error {

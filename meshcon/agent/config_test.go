@@ -38,6 +38,7 @@ func TestAMistakeNamesItsFlag(t *testing.T) {
 		"in the captured command's": func(c *agent.Config) {
 			c.DialFrom, c.Ports, c.Capture.Mode = netip.MustParseAddr("10.0.0.5"), []agent.Port{{"http", "localhost:80"}}, agent.CaptureCommand
 		},
+		`--proxy-protocol: "dns" is not a served TCP`: func(c *agent.Config) { c.UDPPorts, c.ProxyProtocol = []agent.Port{{"dns", ":53"}}, []string{"dns"} },
 		"--proxy: ":       func(c *agent.Config) { c.ProxyAddr = "http://localhost:1" },
 		"--health-addr: ": func(c *agent.Config) { c.HealthAddr = ":65536" },
 	} {

@@ -90,7 +90,7 @@ var caller = netip.MustParseAddrPort("10.244.0.7:40000")
 
 // call is a pod's connection to a port of the workload.
 func (r *rig) call(port string) (tunnel.Stream, error) {
-	s, err := r.tunnel().Open(tunnel.Inbound{Port: tunnel.Port{Name: port}, Caller: caller}.Request())
+	s, err := r.tunnel().Open(tunnel.Inbound{Port: tunnel.Port{Name: port}, Caller: tunnel.Caller{Addr: caller}}.Request())
 	if err != nil {
 		return nil, err
 	}

@@ -55,6 +55,7 @@ func (o *options) addServingFlags(f *pflag.FlagSet) {
 	f.StringArrayVar(&o.ports, "port", nil, "serve a declared port from an address, `NAME=[HOST:]PORT[/udp]` (repeats)")
 	f.StringVar(&o.Probe, "probe", "", "the app is ready while this `check` passes: an http://, grpc:// or tcp:// URL, exec:COMMAND, or none (default that each served TCP port takes connections)")
 	f.StringVar(&o.dialFrom, "dial-from", "", "connect to the app from this `address`, such as 127.0.0.6, so that it does not take callers for local programs")
+	f.StringArrayVar(&o.ProxyProtocol, "proxy-protocol", nil, "tell the app who calls the served TCP port with this `name`, in a PROXY v2 header (repeats)")
 	f.StringArrayVar(&o.forwards, "forward", nil, "lead a local port to a Service, `[ADDR:]PORT:SERVICE[.NAMESPACE]:PORT[/udp]`; on loopback unless ADDR is given (repeats)")
 	f.StringVar(&o.ProxyAddr, "proxy", "", "serve an HTTP, CONNECT and SOCKS5 proxy on `[ADDR:]PORT`")
 	o.capture.add(f)

@@ -10,6 +10,8 @@ import (
 
 const (
 	headerCaller   = "meshcon-caller"
+	headerPod      = "meshcon-caller-pod"
+	headerWorkload = "meshcon-caller-workload"
 	headerInner    = "meshcon-inner-port"
 	headerProtocol = "meshcon-protocol"
 	headerReason   = "meshcon-reason"
@@ -20,17 +22,29 @@ const (
 
 // Inbound is a connection that the gateway hands to an agent.
 type Inbound struct {
-	Port Port
-	// Caller is the connection's source address, if it has one in the cluster.
-	Caller netip.AddrPort
+	Port   Port
+	Caller Caller
+}
+
+// A Caller is what is known of who made a connection.
+type Caller struct {
+	// Addr is the connection's source, if that is in the cluster.
+	Addr netip.AddrPort `json:"addr,omitzero"`
+	// Pod is the NAMESPACE/NAME of the Pod at Addr, and Workload that of a RemoteWorkload that calls.
+	Pod      string `json:"pod,omitempty"`
+	Workload string `json:"workload,omitempty"`
+	// SPIFFEID is never sent. The agent sets it, once it has verified the caller's certificate itself.
+	SPIFFEID string `json:"-"`
 }
 
 // Request opens the stream for the connection.
 func (in Inbound) Request() Request {
 	req := Request{Authority: in.Port.Name}
-	if in.Caller.IsValid() {
-		req.Header = with(req.Header, headerCaller, in.Caller.String())
+	if in.Caller.Addr.IsValid() {
+		req.Header = with(req.Header, headerCaller, in.Caller.Addr.String())
 	}
+	req.Header = with(req.Header, headerPod, in.Caller.Pod)
+	req.Header = with(req.Header, headerWorkload, in.Caller.Workload)
 	if in.Port.Mesh {
 		req.Authority, req.Header = MeshAuthority, with(req.Header, headerInner, in.Port.Name)
 	}
@@ -44,7 +58,8 @@ func ParseInbound(req Request) Inbound {
 	if req.Authority == MeshAuthority {
 		in.Port.Name, in.Port.Mesh = req.Header.Get(headerInner), true
 	}
-	in.Caller, _ = netip.ParseAddrPort(req.Header.Get(headerCaller)) // optional
+	in.Caller = Caller{Pod: req.Header.Get(headerPod), Workload: req.Header.Get(headerWorkload)}
+	in.Caller.Addr, _ = netip.ParseAddrPort(req.Header.Get(headerCaller)) // optional
 	return in
 }
 

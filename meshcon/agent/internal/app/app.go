@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/direct"
 	"github.com/meshcon/meshcon/meshcon/internal/listen"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/pkg/relay"
 )
 
 // A Dialer is safe for concurrent use, and its zero value is ready. To it, localhost is
@@ -22,6 +24,8 @@ type Dialer struct {
 	// Source, if valid, is the address to dial from. One on loopback applies only to targets on loopback.
 	// Either way localhost is then only the address of its family.
 	Source netip.Addr
+	// Proxied are the addresses at which the app expects the PROXY protocol.
+	Proxied []string
 	// Log, if set, gets a warning when the first caller reaches the app from an address that apps tend to trust.
 	Log *slog.Logger
 
@@ -67,26 +71,40 @@ func (d *Dialer) warnOfTrust(conn net.Conn) {
 }
 
 // Dial connects over TCP for a caller.
-func (d *Dialer) Dial(ctx context.Context, addr string) (net.Conn, error) {
+func (d *Dialer) Dial(ctx context.Context, addr string, caller tunnel.Caller) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, tunnel.DialTimeout)
 	defer cancel()
 	dialer, target := d.route(addr)
 	conn, err := shortage.Dial(ctx, target, func(ctx context.Context, to string) (net.Conn, error) {
 		return listen.Dial(ctx, dialer, addr, to)
 	})
-	if err == nil {
-		d.warnOfTrust(conn)
+	if err != nil {
+		return nil, err
 	}
-	return conn, err
+	if slices.Contains(d.Proxied, addr) {
+		if err := sendCaller(conn, caller); err != nil {
+			relay.Reset(conn)
+			return nil, err
+		}
+	}
+	d.warnOfTrust(conn)
+	return conn, nil
 }
 
 // Probe is Dial for the agent's own checks. It may take from the reserve of
 // descriptors, so that a crowd of callers does not stop the probe.
 func (d *Dialer) Probe(ctx context.Context, network, addr string) (net.Conn, error) {
 	dialer, target := d.route(addr)
-	return shortage.Dial(ctx, target, func(ctx context.Context, to string) (net.Conn, error) {
+	conn, err := shortage.Dial(ctx, target, func(ctx context.Context, to string) (net.Conn, error) {
 		return dialer.DialContext(ctx, network, to)
 	})
+	if err == nil && slices.ContainsFunc(d.Proxied, func(proxied string) bool { return sameSocket(proxied, addr) }) {
+		if err := sendLocal(conn); err != nil {
+			_ = conn.Close()
+			return nil, err
+		}
+	}
+	return conn, err
 }
 
 // DialUDP starts a flow for a caller.

@@ -34,17 +34,17 @@ func (a address) check(ctx context.Context) error {
 	return a.probe.Check(ctx)
 }
 
-func (a address) dial(ctx context.Context) (net.Conn, error) {
+func (a address) dial(ctx context.Context, caller tunnel.Caller) (net.Conn, error) {
 	if a.over == tunnel.UDP {
 		return a.dialer.DialUDP(ctx, a.ledger.Flows, a.addr)
 	}
-	conn, err := a.dialer.Dial(ctx, a.addr)
+	conn, err := a.dialer.Dial(ctx, a.addr, caller)
 	a.probe.Dialled(conn, err)
 	return conn, err
 }
 
 func (a address) deliver(ctx context.Context, call Call) *refusal.Error {
-	conn, err := a.dial(ctx)
+	conn, err := a.dial(ctx, call.Caller)
 	if shortage.Is(err) || errors.Is(err, datagram.ErrFull) {
 		return refusal.New(refusal.Limit, "%v", err)
 	} else if err != nil {

@@ -88,7 +88,7 @@ func (l *listener) deliver(ctx context.Context, call Call) *refusal.Error {
 			reply <- nil
 			return callerLeft(err)
 		}
-		reply <- l.ledger.Accepted(call.Port.Name, conn, net.TCPAddrFromAddrPort(call.Caller))
+		reply <- l.ledger.Accepted(call.Port.Name, conn, net.TCPAddrFromAddrPort(call.Caller.Addr))
 		return nil
 	case <-l.closed:
 	case <-ctx.Done():

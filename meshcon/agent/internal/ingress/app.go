@@ -39,7 +39,10 @@ func newTransports(base *http.Transport) transports {
 func newApp(cfg Config, startup startup, failed func(error)) *app {
 	a := &app{cfg: cfg, startup: startup, failed: failed}
 	a.tcp = newTransports(&http.Transport{
-		DialContext:         func(ctx context.Context, _, addr string) (net.Conn, error) { return cfg.Dial(ctx, addr) },
+		// These connections carry the requests of many callers, and so name none.
+		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
+			return cfg.Dial(ctx, addr, tunnel.Caller{})
+		},
 		MaxIdleConnsPerHost: 100,
 		IdleConnTimeout:     time.Minute,
 	})
@@ -61,7 +64,7 @@ func (a *app) dialListener(ctx context.Context, _, addr string) (net.Conn, error
 	port, _, _ := strings.Cut(addr, ":")
 	caller, _ := ctx.Value(callerKey{}).(netip.AddrPort)
 	near, far := duplex.Pipe()
-	call := inbound.Call{Inbound: tunnel.Inbound{Port: tunnel.Port{Name: port}, Caller: caller}, Accept: func() (net.Conn, error) { return far, nil }}
+	call := inbound.Call{Inbound: tunnel.Inbound{Port: tunnel.Port{Name: port}, Caller: tunnel.Caller{Addr: caller}}, Accept: func() (net.Conn, error) { return far, nil }}
 	if refused := a.cfg.Deliver(ctx, call); refused != nil {
 		return nil, refused
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/once"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/reverse"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
 
 const (
@@ -46,7 +47,7 @@ type Config struct {
 	// Listens reports whether a port has no address because this process serves it.
 	Listens func(port string) bool
 	// Dial connects to one of those addresses.
-	Dial func(ctx context.Context, addr string) (net.Conn, error)
+	Dial func(ctx context.Context, addr string, caller tunnel.Caller) (net.Conn, error)
 	// Probe returns the check that says when the app at an address has started.
 	Probe func(addr string) probe.Check
 	// Refused is told of each caller that is turned away.

@@ -3,7 +3,6 @@ package mesh
 import (
 	"context"
 	"errors"
-	"net/netip"
 
 	"github.com/meshcon/meshcon/meshcon/internal/mtls"
 	"github.com/meshcon/meshcon/meshcon/internal/policy"
@@ -15,18 +14,20 @@ import (
 // admitted is an open connection, which a change of policy may close.
 type admitted struct {
 	policy.Connection
-	port  string
-	reset func()
+	caller mtls.Identity
+	port   string
+	reset  func()
 }
 
 // inbound is the decrypted connection, as the app gets it.
-func (c *admitted) inbound(caller netip.AddrPort) tunnel.Inbound {
+func (c *admitted) inbound(caller tunnel.Caller) tunnel.Inbound {
+	caller.SPIFFEID = c.caller.String()
 	return tunnel.Inbound{Port: tunnel.Port{Name: c.port}, Caller: caller}
 }
 
 // admit judges a caller. From then until life ends, reset is called if the verdict changes.
 func (m *Member) admit(life context.Context, caller mtls.Identity, want destination, reset func()) (*admitted, *refusal.Error) {
-	conn := &admitted{reset: reset, Connection: policy.Connection{
+	conn := &admitted{caller: caller, reset: reset, Connection: policy.Connection{
 		Principal: caller.Principal(), TrustDomain: caller.TrustDomain, Namespace: caller.Namespace, ServiceAccount: caller.ServiceAccount,
 	}}
 	ctx, cancel := context.WithTimeout(life, holdTimeout)

@@ -43,6 +43,9 @@ func newRig(t *testing.T) *rig {
 		Ledger: traffic.NewLedger("inbound", prometheus.NewRegistry(), log), Log: log,
 		State: func(s tunnel.MeshState) { r.state.Store(&s) },
 		Deliver: func(_ context.Context, call inbound.Call) *refusal.Error {
+			if want := "spiffe://cluster.local/ns/shop/sa/web"; call.Caller.SPIFFEID != want {
+				t.Errorf("the app is told of the caller %q, want %q", call.Caller.SPIFFEID, want)
+			}
 			conn, _ := call.Accept()
 			defer conn.Close()
 			_, _ = io.WriteString(conn, call.Port.Name)

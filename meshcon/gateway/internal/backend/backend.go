@@ -70,8 +70,10 @@ func New(cfg Config) *Connector {
 type Call struct {
 	// Owner is the workload, or the exposed Service, whose share of the replica the call uses.
 	Owner discovery.Key
-	// Source is the caller's address, if it has one in the cluster.
-	Source   netip.AddrPort
+	// Source is where the connection comes from, if that is in the cluster.
+	Source netip.AddrPort
+	// From is what an agent is told of the caller. For a forwarded call, that is not the replica at Source.
+	From     tunnel.Caller
 	Origin   route.Origin
 	Affinity route.Affinity
 	// Target is what was asked for, for messages.

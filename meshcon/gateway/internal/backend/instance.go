@@ -72,7 +72,7 @@ func (s *search) tryWay(way *roster.Way, to destination) {
 	if to.port.Protocol == tunnel.UDP {
 		s.found.Current = isCurrent(s.cfg.Roster, way, to)
 	}
-	stream, err := way.Open(s.ctx, tunnel.Inbound{Port: to.port, Caller: s.call.Source})
+	stream, err := way.Open(s.ctx, tunnel.Inbound{Port: to.port, Caller: s.call.From})
 	if err == nil {
 		err = s.await(stream, to.secure)
 	}

@@ -56,7 +56,9 @@ func (s *search) forward(addr netip.AddrPort, to destination) peer.Answer {
 		return peer.Answer{}
 	}
 	pending := &peer.Pending{Conn: conn}
-	err := peer.Write(conn, peer.Request{Namespace: to.workload.Namespace, Workload: to.workload.Name, Port: to.port, Affinity: s.call.Affinity})
+	err := peer.Write(conn, peer.Request{
+		Namespace: to.workload.Namespace, Workload: to.workload.Name, Port: to.port, Affinity: s.call.Affinity, Caller: s.call.From,
+	})
 	if err == nil {
 		err = s.await(pending, to.secure)
 	} else {

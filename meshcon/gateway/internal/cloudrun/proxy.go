@@ -88,7 +88,7 @@ func serveUnblockable(h http.Handler, w http.ResponseWriter, r *http.Request) {
 // Open returns a connection to the proxy, which is accepted already.
 func (l *proxyLink) Open(ctx context.Context, in tunnel.Inbound) (relay.Pending, error) {
 	near, far := duplex.Pipe()
-	if err := l.callers.Give(ctx, callerConn{far, in.Caller, l.idle}); err != nil {
+	if err := l.callers.Give(ctx, callerConn{far, in.Caller.Addr, l.idle}); err != nil {
 		return nil, cmp.Or(context.Cause(l.life), err)
 	}
 	return &pending{Conn: near, await: func(context.Context) error { return nil }}, nil

@@ -31,6 +31,8 @@ type Request struct {
 	Workload  string         `json:"workload"`
 	Port      tunnel.Port    `json:"port"`
 	Affinity  route.Affinity `json:"affinity,omitzero"`
+	// Caller is who called the sender. An older replica leaves it out.
+	Caller tunnel.Caller `json:"caller,omitzero"`
 }
 
 // An Answer with no refusal accepts the call. With one, none of its bytes were used.

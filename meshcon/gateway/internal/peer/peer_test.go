@@ -3,6 +3,7 @@ package peer
 import (
 	"bytes"
 	"io"
+	"net/netip"
 	"reflect"
 	"testing"
 	"time"
@@ -16,6 +17,8 @@ import (
 func TestMessagesKeepTheirWireForm(t *testing.T) {
 	expectWire(t, Request{Namespace: "shop", Workload: "hello", Port: tunnel.Port{Name: "http", Mesh: true}, Affinity: route.Affinity{Client: "10.0.0.1", Timeout: time.Second}},
 		`{"namespace":"shop","workload":"hello","port":{"name":"http","mesh":true},"affinity":{"client":"10.0.0.1","timeout":1000000000}}`)
+	expectWire(t, Request{Caller: tunnel.Caller{Addr: netip.MustParseAddrPort("10.0.0.1:1"), Pod: "shop/web", Workload: "ci/job"}},
+		`{"namespace":"","workload":"","port":{},"caller":{"addr":"10.0.0.1:1","pod":"shop/web","workload":"ci/job"}}`)
 	expectWire(t, Answer{}, `{}`)
 	expectWire(t, Answer{Refusal: refusal.New(refusal.NoEndpoint, "none"), NoTunnel: true, Stranger: true},
 		`{"refusal":{"reason":"no_endpoint","message":"none"},"noTunnel":true,"stranger":true}`)

@@ -6,15 +6,17 @@ import (
 	"net"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/backend"
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/telemetry"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/route"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/pkg/relay"
 )
 
 // request describes a call to package backend. The Service, which may be nil, decides its affinity.
 func (c *call) request(svc *discovery.Service) backend.Call {
-	req := backend.Call{Owner: c.owner, Source: c.Source, Origin: c.origin, Target: c.Target, Caller: c.caller}
+	req := backend.Call{Owner: c.owner, Source: c.Source, From: c.from(), Origin: c.origin, Target: c.Target, Caller: c.caller}
 	switch {
 	case svc == nil || svc.Traffic.Affinity == 0:
 	case c.Source.IsValid():
@@ -25,6 +27,18 @@ func (c *call) request(svc *discovery.Service) backend.Call {
 		req.Affinity = route.Affinity{Client: c.Workload.String() + "/" + c.Caller, Timeout: svc.Traffic.Affinity}
 	}
 	return req
+}
+
+// from describes the caller to an agent.
+func (c *call) from() tunnel.Caller {
+	switch {
+	case c.Path == telemetry.Outbound:
+		return tunnel.Caller{Workload: c.Workload.String()}
+	case c.origin.Forwarded:
+		return tunnel.Caller{Addr: c.Source}
+	default:
+		return tunnel.Caller{Addr: c.Source, Pod: c.Caller}
+	}
 }
 
 // record notes the backend for the access log.

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"net"
 	"time"
 
@@ -63,7 +64,7 @@ func (r *Router) connectForwarded(c *call, conn net.Conn, req peer.Request) (bac
 		return backend.Backend{}, refused
 	}
 	forwarded := c.request(nil)
-	forwarded.Affinity = req.Affinity
+	forwarded.Affinity, forwarded.From = req.Affinity, cmp.Or(req.Caller, forwarded.From)
 	found, err := r.Backends.ConnectForwarded(c.ctx, c.Workload, req.Port, forwarded)
 	c.record(found)
 	r.superviseFlow(c, found, c.Workload)

@@ -86,3 +86,26 @@ func TestThePeerPortServesOnlyReplicas(t *testing.T) {
 	g.mirror.SetReplica(discovery.Key{Namespace: hello.Namespace, Name: self.Replica}, nil)
 	expectAnswer(t, self.open("laptop"), "v1")
 }
+
+func TestAnAgentIsToldOfTheOriginalCaller(t *testing.T) {
+	g, told := newRig(t, discovery.Traffic{}), make(chan tunnel.Caller, 1)
+	far, near := g.peer(1, false), g.peer(2, false)
+	near.admit("v1", func(s tunnel.Stream) {
+		told <- tunnel.ParseInbound(s.Request()).Caller
+		answerAs("v1")(s)
+	})
+	web := discovery.Key{Namespace: "shop", Name: "web"}
+	g.mirror.SetPod(web, &discovery.Pod{Meta: discovery.Meta{Key: web}, Addrs: []netip.Addr{podAddr(1)}})
+	expect := func(call net.Conn, want tunnel.Caller) {
+		t.Helper()
+		expectAnswer(t, call, "v1")
+		if got := <-told; got != want {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+	}
+	expect(near.callFrom(podAddr(1)), tunnel.Caller{Addr: netip.AddrPortFrom(podAddr(1), 1), Pod: "shop/web"})
+	expect(near.callFrom(podAddr(2)), tunnel.Caller{Addr: netip.AddrPortFrom(podAddr(2), 1)})
+	expect(near.callFrom(far.addr), tunnel.Caller{Addr: netip.AddrPortFrom(far.addr, 1)}) // an older replica's call
+	expect(near.open("laptop"), tunnel.Caller{Workload: "shop/job"})
+	expect(far.open("laptop"), tunnel.Caller{Workload: "shop/job"})
+}

@@ -55,7 +55,7 @@ func TestTargetsAndPortsArriveAsTheyWereSent(t *testing.T) {
 		}
 	}
 	for _, port := range []tunnel.Port{{Name: "http"}, {Name: "dns", Protocol: tunnel.UDP}, {Name: "http", Mesh: true}, tunnel.HBONEPort} {
-		in := tunnel.Inbound{Port: port, Caller: netip.MustParseAddrPort("10.0.0.1:40000")}
+		in := tunnel.Inbound{Port: port, Caller: tunnel.Caller{Addr: netip.MustParseAddrPort("10.0.0.1:40000"), Pod: "shop/web", Workload: "ci/job"}}
 		_, accepted := openBoth(t, in.Request())
 		if got := tunnel.ParseInbound(accepted.Request()); got != in {
 			t.Errorf("%+v arrived as %+v", in, got)
