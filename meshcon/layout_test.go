@@ -18,7 +18,7 @@ const module = "github.com/meshcon/meshcon/"
 
 var (
 	kubernetes = []string{"k8s.io", "sigs.k8s.io", "istio.io"}
-	programs   = []string{"cmd", "meshcon/agent", "meshcon/gateway", "meshcon/inspect"}
+	programs   = []string{"cmd", "meshcon/agent", "meshcon/gateway", "meshcon/inspect", "meshcon/invite"}
 )
 
 // bans say what the packages under a folder must not link, directly or through others of ours.
@@ -39,6 +39,7 @@ var bans = []struct {
 	{"meshcon/internal", programs, "imports run downward"},
 	{"meshcon/agent", programs, "what two programs share goes in meshcon/internal"},
 	{"meshcon/gateway", programs, "what two programs share goes in meshcon/internal"},
+	{"meshcon/invite", programs, "what two programs share goes in meshcon/internal"},
 	{"meshcon/inspect", programs, "what two programs share goes in meshcon/internal"},
 
 	{"cmd", []string{"meshcon/e2e", "meshcon/agent/pooltest", "meshcon/internal/discovery/fixture", "testing"}, "test code stays out of the programs"},

@@ -23,6 +23,6 @@ func rootCommand() *cobra.Command {
   # Complete commands, flags and workloads' names in bash
   source <(meshcon completion bash)`,
 	}
-	root.AddCommand(gatewayCommand(), connectCommand(), statusCommand(), doctorCommand(), lookupCommand(), watchCommand())
+	root.AddCommand(gatewayCommand(), connectCommand(), inviteCommand(), statusCommand(), doctorCommand(), lookupCommand(), watchCommand())
 	return root
 }

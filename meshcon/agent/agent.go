@@ -21,6 +21,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture"
+	"github.com/meshcon/meshcon/meshcon/agent/internal/credential"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/inbound"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/ingress"
@@ -45,6 +46,7 @@ type Agent struct {
 
 	network *transport.Network
 	tokens  *token.Keeper
+	roots   *credential.Roots // nil without Config.StateDir
 	tunnels *pool.Pool
 	dialer  *dial.Dialer
 	ports   *inbound.Ports
@@ -68,15 +70,16 @@ type Agent struct {
 	undeclared error // set while the workload declares none of the served ports
 }
 
-// New checks cfg and reads its CA files. Nothing is dialled or bound until [Agent.Run].
+// New checks cfg and reads its CA files and its state folder. Nothing is dialled or bound until [Agent.Run].
 func New(cfg Config) (*Agent, error) {
-	p, err := cfg.parse()
+	cfg, p, machine, err := cfg.load()
 	if err != nil {
 		return nil, err
 	}
 	a := &Agent{
 		cfg:      cfg,
 		parsed:   p,
+		roots:    machine.roots,
 		log:      cmp.Or(cfg.Logger, slog.Default()).With("workload", cfg.Workload),
 		registry: prometheus.NewRegistry(),
 		draining: make(chan struct{}),
@@ -85,7 +88,7 @@ func New(cfg Config) (*Agent, error) {
 	if a.network, err = transport.NewNetwork(transport.ReadProxyEnv(), cfg.ProxyAddr); err != nil {
 		return nil, err
 	}
-	gateways, err := a.gateways()
+	gateways, err := cfg.gateways(p, a.network, a.roots, a.log)
 	if err != nil {
 		return nil, err
 	}
@@ -104,17 +107,22 @@ func New(cfg Config) (*Agent, error) {
 	a.ports.AddMesh(a.mesh.Serve)
 	a.tokens = token.NewKeeper(a.life, cfg.Token, a.log)
 	countFailure := a.registerMetrics()
+	followers := pool.Followers{a.mesh}
+	if a.roots != nil {
+		followers = append(followers, a.roots)
+	}
 	a.tunnels = pool.New(pool.Config{
 		Gateways: gateways,
 		Size:     cmp.Or(cfg.Tunnels, 2),
 		Hello:    a.hello(),
 		Token:    a.tokens.Get,
+		Prove:    machine.prove,
 		Inbound:  a.serveStream,
 		Profile: func(profile tunnel.Profile) {
 			a.capture.Follow(profile)
 			a.checkProfile(profile)
 		},
-		Follower: a.mesh,
+		Follower: followers,
 		Failed: func(reason string) {
 			countFailure(reason)
 			if reason == string(refusal.BadToken) {
@@ -135,16 +143,19 @@ func New(cfg Config) (*Agent, error) {
 	return a, nil
 }
 
-func (a *Agent) gateways() ([]pool.Gateway, error) {
-	trust, err := transport.NewTrust(transport.TrustConfig{
-		CAFiles: a.cfg.CAFiles, Pins: a.parsed.pins, ServerName: a.cfg.ServerName, IngressCAFile: a.cfg.IngressCAFile,
-	}, a.log)
+// gateways takes the roots of an enrolled machine, or nil.
+func (c Config) gateways(p parsed, network *transport.Network, roots *credential.Roots, log *slog.Logger) ([]pool.Gateway, error) {
+	trusted := transport.TrustConfig{CAFiles: c.CAFiles, Pins: p.pins, ServerName: c.ServerName, IngressCAFile: c.IngressCAFile}
+	if roots != nil {
+		trusted.Stored = roots.Current
+	}
+	trust, err := transport.NewTrust(trusted, log)
 	if err != nil {
 		return nil, err
 	}
 	var gateways []pool.Gateway
-	for _, address := range a.parsed.addresses {
-		gateways = append(gateways, transport.Gateway{Address: address, Header: a.parsed.header, Network: a.network, Trust: trust, Dial: a.cfg.DialGateway})
+	for _, address := range p.addresses {
+		gateways = append(gateways, transport.Gateway{Address: address, Header: p.header, Network: network, Trust: trust, Dial: c.DialGateway})
 	}
 	return gateways, nil
 }

@@ -24,7 +24,7 @@ import (
 // DefaultDrainTimeout fits in the 10 s that Cloud Run and Docker allow a process to stop.
 const DefaultDrainTimeout = 8 * time.Second
 
-// Config describes an agent. Gateways, Workload and Token are required. Errors
+// Config describes an agent. It needs Gateways, Workload and Token, or else StateDir. Errors
 // call a field by the flag of meshcon-agent that sets it.
 type Config struct {
 	// Gateways are HOST:PORT or wss://HOST[:PORT]/PATH (--gateway). They are
@@ -50,6 +50,9 @@ type Config struct {
 	Workload string
 	// Token proves that this agent is one of the workload's principals.
 	Token TokenSource
+	// StateDir takes the place of Token for a machine that has enrolled: see [Enrol]. It supplies
+	// Workload, the CAs to trust beside CAFiles and CAPins, and the defaults of Gateways and Instance.
+	StateDir string
 	// Instance and Version are labels for people. Instance defaults to the host name.
 	Instance string
 	Version  string
@@ -140,7 +143,8 @@ func (c Config) parse() (p parsed, err error) {
 
 // parseTunnel reads what it takes to be admitted by a gateway.
 func (c Config) parseTunnel() (p parsed, err error) {
-	if len(c.Gateways) == 0 {
+	enrolled := c.StateDir != ""
+	if len(c.Gateways) == 0 && !enrolled {
 		return p, errors.New("--gateway is required: give MCON_ADDR from the gateway's mesh-env ConfigMap")
 	}
 	if p.addresses, err = parseEach("--gateway", c.Gateways, transport.ParseAddress); err != nil {
@@ -158,11 +162,14 @@ func (c Config) parseTunnel() (p parsed, err error) {
 		return p, err
 	}
 	p.namespace, p.name, _ = strings.Cut(c.Workload, "/")
-	if !tunnel.IsLabel(p.namespace) || !tunnel.IsDomain(p.name) {
+	if valid := tunnel.IsLabel(p.namespace) && tunnel.IsDomain(p.name); !valid && (c.Workload != "" || !enrolled) {
 		return p, fmt.Errorf("--workload %q is not a RemoteWorkload: write NAMESPACE/NAME, in lower case", c.Workload)
 	}
-	if c.Token == nil {
-		return p, errors.New("a token is required: give --token-file, --token-command or --token-source")
+	if c.Token == nil && !enrolled {
+		return p, errors.New("a token is required: give --token-file, --token-command or --token-source, or enrol this machine with --state-dir")
+	}
+	if c.Token != nil && enrolled {
+		return p, errors.New("an enrolled machine needs no token: leave out --state-dir, or else --token-file, --token-command and --token-source")
 	}
 	if c.Tunnels < 0 {
 		return p, errors.New("the number of tunnels is negative")

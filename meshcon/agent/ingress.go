@@ -67,7 +67,7 @@ func serviceHost(text string) (string, error) {
 // onlyCalled reports whether the agent does nothing that needs a tunnel: the
 // gateway comes to it, and it calls no Service.
 func (c Config) onlyCalled() bool {
-	return len(c.Gateways) == 0 && c.Ingress.Addr != "" && !c.calls() && len(c.UDPPorts) == 0
+	return len(c.Gateways) == 0 && c.StateDir == "" && c.Ingress.Addr != "" && !c.calls() && len(c.UDPPorts) == 0
 }
 
 func (a *Agent) newIngress() (*ingress.Server, error) {

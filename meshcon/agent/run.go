@@ -47,6 +47,9 @@ func (a *Agent) Run(ctx context.Context) error {
 	wg.Go(func() { probe.Watch(a.life, a.check, a.probed) })
 	wg.Go(func() { a.tunnels.Run(a.life) })
 	wg.Go(func() { a.mesh.Run(a.life) })
+	if a.roots != nil {
+		wg.Go(func() { a.roots.Run(a.life) })
+	}
 	<-ctx.Done()
 	a.drain()
 	return nil

@@ -21,11 +21,13 @@ import (
 // Each kind of work has a client of its own, with this many requests a second,
 // so that none can starve another.
 const (
-	generalQPS = 100
-	leaseQPS   = 20
-	reviewQPS  = 200
-	sliceQPS   = 200
-	statusQPS  = 50
+	generalQPS  = 100
+	leaseQPS    = 20
+	reviewQPS   = 200
+	sliceQPS    = 200
+	statusQPS   = 50
+	enrolQPS    = 50
+	lastSeenQPS = 10
 )
 
 // A base is what every part of a replica builds on.

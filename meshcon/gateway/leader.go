@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"crypto/x509"
 	"strings"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/cloudrun"
@@ -37,25 +36,14 @@ func publishEnv(b *base, env *meshenv.Env, cert certificate, mesh istioMember) {
 		env.Add("CAROOT_MESHCON", cert.ca.Roots)
 		env.Add("CA_PIN", cert.ca.Pin)
 	} else {
-		env.Add("SERVER_NAME", func() string { return serverName(cert.current().Leaf) })
+		env.Add("SERVER_NAME", func() string { return cert.roots()[0].Name })
+		env.Add("CHAIN_PIN", func() string { return cert.roots()[0].Pin })
 	}
 	if mesh != nil {
 		env.Add("CAROOT_ISTIOD", mesh.Roots)
 	}
 	b.steps = append(b.steps, env.Create)
 	b.leading = append(b.leading, env.Run)
-}
-
-// serverName returns a name that a user's certificate is valid for. An agent needs one
-// to verify a replica that it reaches by a balancer's IP, or through a port-forward.
-func serverName(leaf *x509.Certificate) string {
-	switch {
-	case len(leaf.DNSNames) > 0:
-		return strings.Replace(leaf.DNSNames[0], "*", "meshcon", 1)
-	case len(leaf.IPAddresses) > 0:
-		return leaf.IPAddresses[0].String()
-	}
-	return ""
 }
 
 func leadController(b *base, members *fleet.Fleet, reporter *registrar.Reporter, cloudRun *cloudrun.Services, mesh controller.EntryWriter) {

@@ -51,11 +51,19 @@ func newReplica(cfg Config, life *lifecycle) (*replica, error) {
 	if err != nil {
 		return nil, err
 	}
-	cert, err := newCertificate(b, env.Changed)
+	var tunnels *admission.Server // set before any step runs, and so before the certificate can change
+	cert, err := newCertificate(b, func() {
+		env.Changed()
+		tunnels.RootsChanged()
+	})
 	if err != nil {
 		return nil, err
 	}
-	tunnels := newAdmission(b, cert, verifier, paths, published.reporter, mesh)
+	machines, err := newMachines(b, members, cert)
+	if err != nil {
+		return nil, err
+	}
+	tunnels = newAdmission(b, cert, verifier, machines, paths, published.reporter, mesh)
 
 	publishEnv(b, env, cert, mesh)
 	leadController(b, members, published.reporter, cloudRun, mesh)

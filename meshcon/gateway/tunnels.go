@@ -11,32 +11,37 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/registrar"
 	"github.com/meshcon/meshcon/meshcon/internal/listen"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
 
 // A certificate is what the tunnel port shows. It can be used once the replica's steps are taken.
 type certificate struct {
 	current func() *tls.Certificate
-	ca      *authority.Own // nil with --tls-cert-file
+	roots   func() []tunnel.Root // by which enrolled machines recognise it
+	ca      *authority.Own       // nil with --tls-cert-file
 }
 
 func newCertificate(b *base, changed func()) (certificate, error) {
 	if b.cfg.TLSCertFile != "" {
 		files, err := authority.OpenFiles(b.cfg.TLSCertFile, b.cfg.TLSKeyFile, b.log)
 		b.tasks = append(b.tasks, infallible(func(ctx context.Context) { files.Run(ctx, changed) }))
-		return certificate{current: files.Certificate}, err
+		return certificate{current: files.Certificate, roots: func() []tunnel.Root { return []tunnel.Root{files.Root()} }}, err
 	}
 	own := authority.NewOwn(b.client, b.cfg.Namespace, changed, b.log)
 	b.steps = append(b.steps, own.Load, infallible(func(context.Context) { b.telemetry.Certificate("ca", own.NotAfter) }))
 	b.tasks = append(b.tasks, infallible(own.Run))
-	return certificate{current: own.Certificate, ca: own}, nil
+	return certificate{current: own.Certificate, roots: own.Pins, ca: own}, nil
 }
 
-func newAdmission(b *base, cert certificate, verifier identity.Verifier, paths routing, reporter *registrar.Reporter, mesh istioMember) *admission.Server {
+func newAdmission(
+	b *base, cert certificate, verifier identity.Verifier, machines admission.Machines,
+	paths routing, reporter *registrar.Reporter, mesh istioMember,
+) *admission.Server {
 	b.steps = append(b.steps, infallible(func(context.Context) {
 		b.telemetry.Certificate("serving", func() time.Time { return cert.current().Leaf.NotAfter })
 	}))
 	server := admission.New(admission.Config{
-		Replica: b.self.Name, ClusterDomain: b.cfg.clusterDomain(), Certificate: cert.current, Verifier: verifier,
+		Replica: b.self.Name, ClusterDomain: b.cfg.clusterDomain(), Certificate: cert.current, Verifier: verifier, Machines: machines,
 		Mirror: b.mirror, Roster: paths.roster, Budget: paths.budget, Mesh: mesh, Call: paths.router.Outbound,
 		Refused: reporter.Refused, Telemetry: b.telemetry, Log: b.log,
 	})

@@ -49,7 +49,7 @@ func (o *options) applyPlatform() {
 		return
 	}
 
-	if o.tokenFile == "" && o.tokenCommand == "" {
+	if o.tokenFile == "" && o.tokenCommand == "" && o.StateDir == "" {
 		o.tokenPlatform = cmp.Or(o.tokenPlatform, "google")
 	}
 	o.Sidecar = !o.wrapping

@@ -18,6 +18,7 @@ type Flags struct{ o options }
 func AddFlags(cmd *cobra.Command) *Flags {
 	f := new(Flags)
 	f.o.addFlags(cmd)
+	cmd.Flag("state-dir").Hidden, cmd.Flag("join-file").Hidden = true, true
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		// Variables have not been read yet, so a name wins over MESHCON_WORKLOAD.
 		if own, _ := SplitArgs(cmd, args); len(own) == 1 && f.o.Workload != "" {
@@ -38,6 +39,9 @@ type Given struct {
 // Check returns what the flags say, or any mistake in them that can be seen without a cluster.
 func (f *Flags) Check(cmd *cobra.Command, argv []string) (Given, error) {
 	o := f.o
+	if o.StateDir+o.joinFile != "" {
+		return Given{}, cli.Usagef("an enrolled machine needs no kubeconfig: give --state-dir and --join-file to meshcon-agent")
+	}
 	o.serving, o.wrapping = true, len(argv) > 0
 	o.applyPlatform()
 	cfg, err := o.config()

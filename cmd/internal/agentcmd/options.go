@@ -22,6 +22,7 @@ const stopMargin = 10 * time.Second
 type options struct {
 	agent.Config
 	tokenFile, tokenCommand, tokenPlatform, audience string
+	joinFile                                         string
 	ports, forwards                                  []string
 	dialFrom                                         string
 	capture                                          captureFlags
@@ -39,13 +40,15 @@ func (o *options) addConnectionFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.ServerName, "server-name", "", "the `name` in the gateway's certificate (default meshcon-gateway with --ca-file or --ca-pin, else the dialled host)")
 	f.StringVar(&o.IngressCAFile, "ingress-ca-file", "", "PEM `file` of CAs for the outer TLS of wss:// (default the system's roots)")
 	f.StringVar(&o.Workload, "workload", "", "the RemoteWorkload to connect as, `NAMESPACE/NAME`")
-	f.StringVar(&o.Instance, "instance", "", "this agent's `name` in status and logs (default the host name)")
+	f.StringVar(&o.Instance, "instance", "", "this agent's `name` in status and logs (default its RemoteInstance's, or the host name)")
 	f.StringVar(&o.tokenFile, "token-file", "", "read the token from this `file`, afresh at each use")
 	f.StringVar(&o.tokenCommand, "token-command", "", "get the token from this shell `command`, run at each use")
 	f.StringVar(&o.tokenPlatform, "token-source", "", "get the token from a platform, `google|github` (default google on Cloud Run)")
+	f.StringVar(&o.StateDir, "state-dir", "", "the `folder` that keeps an enrolled machine's key, gateway and workload, in place of a token")
+	f.StringVar(&o.joinFile, "join-file", "", "enrol with the invitation in this `file`, from meshcon invite; once that is used, the flag does nothing")
 	f.StringVar(&o.audience, "audience", agent.DefaultAudience, "the `audience` to ask tokens for; --token-command finds it in $MESHCON_AUDIENCE")
 	f.DurationVar(&o.connectTimeout, "connect-timeout", 15*time.Second, "how long dial and a COMMAND wait for a tunnel")
-	cli.Alternatives(f, "token-file", "token-command", "token-source")
+	cli.Alternatives(f, "token-file", "token-command", "token-source", "state-dir")
 	cli.Alternatives(f, "ca-file", "ca-pin")
 	cli.ItemsStartWith(f, "gateway-header", `[\w-]+:`)
 }
@@ -74,7 +77,22 @@ func (o *options) newAgent(cmd *cobra.Command) (*agent.Agent, error) {
 	}
 	cfg.Logger = cli.Logger(cmd)
 	cli.StopWithin(cmd, o.DrainTimeout+stopMargin)
+	if cfg.StateDir != "" {
+		if err := o.enrol(cmd.Context(), cfg); err != nil {
+			return nil, err
+		}
+	}
 	return agent.New(cfg)
+}
+
+// enrol waits for the gateway as long as the first tunnel would.
+func (o *options) enrol(ctx context.Context, cfg agent.Config) error {
+	if o.wrapping || !o.serving {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, o.connectTimeout)
+		defer cancel()
+	}
+	return agent.Enrol(ctx, cfg, o.joinFile)
 }
 
 func (o *options) config() (cfg agent.Config, err error) {
@@ -84,6 +102,8 @@ func (o *options) config() (cfg agent.Config, err error) {
 	switch {
 	case o.connectTimeout <= 0:
 		return cfg, errors.New("--connect-timeout must be above zero")
+	case o.joinFile != "" && o.StateDir == "":
+		return cfg, errors.New("--join-file needs --state-dir: name the folder that is to keep this machine's key")
 	case cfg.DrainTimeout < 0:
 		return cfg, errors.New("--drain-timeout is negative: use 0 for no drain")
 	case cfg.DrainTimeout == 0:

@@ -30,6 +30,9 @@ Every flag --a-b can also be set as MESHCON_A_B, with commas between the items o
   # Serve the declared port "http" from localhost:8080
   meshcon-agent --port http=8080
 
+  # With an invitation from meshcon invite, none of those variables is needed
+  meshcon-agent --state-dir /var/lib/meshcon --join-file invitation --port pg=5432
+
   # Reach the Service db in shop at localhost:5432
   meshcon-agent --forward 5432:db.shop:5432
 
@@ -67,6 +70,8 @@ func (o *options) checkArgs(cmd *cobra.Command, args []string, allowed int) erro
 	case len(own) > allowed && len(o.GatewayHeaders) > 0:
 		// It may be the secret half of a header that was not quoted.
 		return cli.Usagef(`unexpected argument: quote each --gateway-header "NAME: VALUE", and a command to run goes after --`)
+	case len(own) > allowed && strings.Contains(own[allowed], "meshcon-invitation."):
+		return cli.Usagef("an invitation is a secret, so it is not taken as an argument: save it in a file, and give that as --join-file")
 	case len(own) > allowed:
 		return cli.Usagef("unexpected argument %q: a command to run goes after --", own[allowed])
 	case len(argv) == 0 && cmd.ArgsLenAtDash() >= 0:
@@ -89,7 +94,9 @@ func (o *options) run(cmd *cobra.Command, argv []string) error {
 		return o.wrap(cmd, argv)
 	}
 	a, err := o.newAgent(cmd)
-	if err != nil {
+	if cmd.Context().Err() != nil {
+		return nil // stopped while it waited to enrol, which is no failure
+	} else if err != nil {
 		return err
 	}
 	return a.Run(cmd.Context())

@@ -25,6 +25,9 @@ const (
 	NotPrincipal Reason = "not_principal"
 	Unverifiable Reason = "unverifiable"
 	Draining     Reason = "draining"
+	// BadInvitation is final: the invitation is unknown, used or expired.
+	BadInvitation Reason = "bad_invitation"
+	NotEnrolled   Reason = "not_enrolled"
 )
 
 // Reasons to refuse a stream. Limit refuses tunnels too.
@@ -47,24 +50,26 @@ const (
 )
 
 var statuses = map[Reason]int{
-	BadHello:     http.StatusBadRequest,
-	BadToken:     http.StatusUnauthorized,
-	TokenExpired: http.StatusUnauthorized,
-	NotPrincipal: http.StatusForbidden,
-	Unverifiable: http.StatusServiceUnavailable,
-	Draining:     http.StatusServiceUnavailable,
-	BadName:      http.StatusBadRequest,
-	Forbidden:    http.StatusForbidden,
-	NoService:    http.StatusNotFound,
-	NoPort:       http.StatusNotFound,
-	NoEndpoint:   http.StatusServiceUnavailable,
-	DialFailed:   http.StatusServiceUnavailable,
-	Limit:        http.StatusTooManyRequests,
-	NotTLS:       http.StatusBadRequest,
-	HelloTimeout: http.StatusRequestTimeout,
-	Handshake:    http.StatusBadGateway,
-	NoIdentity:   http.StatusForbidden,
-	Other:        http.StatusBadGateway,
+	BadHello:      http.StatusBadRequest,
+	BadToken:      http.StatusUnauthorized,
+	TokenExpired:  http.StatusUnauthorized,
+	NotPrincipal:  http.StatusForbidden,
+	BadInvitation: http.StatusUnauthorized,
+	NotEnrolled:   http.StatusUnauthorized,
+	Unverifiable:  http.StatusServiceUnavailable,
+	Draining:      http.StatusServiceUnavailable,
+	BadName:       http.StatusBadRequest,
+	Forbidden:     http.StatusForbidden,
+	NoService:     http.StatusNotFound,
+	NoPort:        http.StatusNotFound,
+	NoEndpoint:    http.StatusServiceUnavailable,
+	DialFailed:    http.StatusServiceUnavailable,
+	Limit:         http.StatusTooManyRequests,
+	NotTLS:        http.StatusBadRequest,
+	HelloTimeout:  http.StatusRequestTimeout,
+	Handshake:     http.StatusBadGateway,
+	NoIdentity:    http.StatusForbidden,
+	Other:         http.StatusBadGateway,
 }
 
 // Known returns r, or [Other] if this build does not list it. The result

@@ -17,7 +17,7 @@ const maxText = refusal.MaxText
 // words can make the peer drop the tunnel. What is still too large is an error.
 func encode(m Message) ([]byte, error) {
 	limit := MaxMessageSize
-	if m.Hello != nil || m.State != nil || m.Token != nil || m.Sign != nil {
+	if m.Hello != nil || m.State != nil || m.Token != nil || m.Sign != nil || m.Enrol != nil {
 		limit = MaxHelloSize
 	}
 	m = m.clipped()

@@ -10,6 +10,7 @@ type Message struct {
 	State *State `json:"state,omitempty"`
 	Token *Token `json:"token,omitempty"`
 	Sign  *Sign  `json:"sign,omitempty"`
+	Enrol *Enrol `json:"enrol,omitempty"`
 
 	// From the gateway.
 	Welcome     *Welcome     `json:"welcome,omitempty"`
@@ -25,6 +26,10 @@ type Message struct {
 	Move *Signal `json:"move,omitempty"`
 	// Replicas is sent when the number in [Welcome.Replicas] changes.
 	Replicas *int `json:"replicas,omitempty"`
+	// Enrolled answers Enrol.
+	Enrolled *Signal `json:"enrolled,omitempty"`
+	// Roots replace those of an enrolled machine. They follow its Welcome, and are sent again on change.
+	Roots []Root `json:"roots,omitempty"`
 	// Warning is a fault that the tunnel survives for now, such as a renewed
 	// token that was not accepted.
 	Warning *refusal.Error `json:"warning,omitempty"`
@@ -48,6 +53,8 @@ type Hello struct {
 	Namespace string `json:"namespace"`
 	Workload  string `json:"workload"`
 	Token     string `json:"token"`
+	// Proof takes the place of the token for an enrolled machine.
+	Proof *Proof `json:"proof,omitempty"`
 
 	// Ports are the names of the TCP ports that the agent serves, and UDPPorts those of the UDP ports.
 	Ports    []string `json:"ports,omitempty"`

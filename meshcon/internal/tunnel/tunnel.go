@@ -8,7 +8,7 @@
 //     tunnel there can leave without showing its token. A replica that is
 //     draining or full refuses the stream.
 //  2. The agent sends a [Hello]. The replica answers with a [Welcome], or with
-//     a refusal and closes.
+//     a refusal and closes. A machine first sends [Enrol], once, on a connection of its own.
 //  3. The replica opens a stream for each [Inbound] connection, and the agent
 //     one for each call to a [Target]. Both exchange [Message] values for as
 //     long as the tunnel lasts; the end of the control stream ends it.

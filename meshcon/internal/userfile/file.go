@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -22,7 +23,7 @@ const (
 // takes too long, such as a pipe that nobody writes or a file on a hung mount.
 func ReadFile(path string) ([]byte, error) {
 	if looksLikeContent(path) {
-		return nil, errors.New("a file name is needed, but this is a token or PEM text: save it in a file and give that file's name")
+		return nil, errors.New("a file name is needed, but this is a token, an invitation or PEM text: save it in a file and give that file's name")
 	}
 	data, err := reads.within(readTimeout, path, readAll)
 	if err != nil {
@@ -84,9 +85,12 @@ func (w *watchdog) count(path string, change int) int {
 	return w.stuck[path]
 }
 
+// invitationStart matches an invitation's line, and not a file that is named after one.
+var invitationStart = regexp.MustCompile(`meshcon-invitation\.\d+\.eyJ`)
+
 // looksLikeContent keeps a secret given in place of its file's name out of errors.
 func looksLikeContent(path string) bool {
-	return strings.Contains(path, "-----BEGIN") || strings.Contains(path, "eyJ") && strings.Contains(path, ".eyJ")
+	return strings.Contains(path, "-----BEGIN") || invitationStart.MatchString(path) || strings.Contains(path, "eyJ") && strings.Contains(path, ".eyJ")
 }
 
 func explain(path string, err error) error {

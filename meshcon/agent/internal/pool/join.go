@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -33,7 +34,7 @@ func (d *dialer) join(ctx context.Context) (*link, error) {
 		return nil, explainTimeout(handshake, err)
 	}
 	conn := h2.Client(secure, h2.Config{Accept: p.cfg.Inbound, Budget: p.budget})
-	l, err := d.greet(ctx, handshake, conn)
+	l, err := d.greet(ctx, handshake, secure, conn)
 	if err != nil {
 		_ = conn.Close()
 		return nil, explainTimeout(handshake, err)
@@ -45,8 +46,34 @@ func (d *dialer) join(ctx context.Context) (*link, error) {
 
 // greet asks for admission, unless the replica turns out to be one that the pool
 // already has. On success a place is reserved for the link.
-func (d *dialer) greet(ctx, handshake context.Context, conn tunnel.Session) (*link, error) {
+func (d *dialer) greet(ctx, handshake context.Context, secure net.Conn, conn tunnel.Session) (*link, error) {
 	p := d.pool
+	stream, err := openControl(handshake, conn)
+	if err != nil {
+		return nil, err
+	}
+	l := newLink(p, conn, stream)
+	if !p.reserve(l.replica) {
+		return nil, errSpare
+	}
+	defer context.AfterFunc(handshake, stream.Reset)()
+	hello := p.cfg.Hello()
+	if p.cfg.Prove != nil {
+		hello.Proof, err = p.cfg.Prove.on(secure, stream)
+	} else {
+		hello.Token, err = d.firstToken(ctx, handshake)
+	}
+	if err == nil {
+		err = d.hello(l, hello)
+	}
+	if err != nil {
+		p.settle(l, false)
+		return nil, err
+	}
+	return l, nil
+}
+
+func openControl(handshake context.Context, conn tunnel.Session) (tunnel.Stream, error) {
 	stream, err := conn.Open(tunnel.Request{Authority: tunnel.ControlAuthority})
 	if err == nil {
 		err = stream.Await(handshake)
@@ -56,32 +83,26 @@ func (d *dialer) greet(ctx, handshake context.Context, conn tunnel.Session) (*li
 	} else if err != nil {
 		return nil, fmt.Errorf("opening the tunnel: %w", err)
 	}
-	l := newLink(p, conn, stream)
-	if !p.reserve(l.replica) {
-		return nil, errSpare
-	}
-	defer context.AfterFunc(handshake, stream.Reset)()
-	if err := d.hello(ctx, handshake, l); err != nil {
-		p.settle(l, false)
-		return nil, err
-	}
-	return l, nil
+	return stream, nil
 }
 
-func (d *dialer) hello(ctx, handshake context.Context, l *link) error {
-	hello := l.pool.cfg.Hello()
-	var err error
+func (d *dialer) firstToken(ctx, handshake context.Context) (string, error) {
 	// A slow source may outlast this handshake. It is left to finish, since it
 	// usually caches its work and is quick the next time.
 	asked := time.Now()
 	d.handshake.Store(new(stepToken))
-	if hello.Token, err = l.pool.token(ctx); err != nil {
-		return err
+	token, err := d.pool.token(ctx)
+	if err != nil {
+		return "", err
 	}
 	if took := time.Since(asked); handshake.Err() != nil && took > tunnel.HandshakeTimeout/2 {
-		return tokenError{fmt.Errorf("getting the token took %v, and a gateway waits only %v: make its source quicker, or keep it in a --token-file",
+		return "", tokenError{fmt.Errorf("getting the token took %v, and a gateway waits only %v: make its source quicker, or keep it in a --token-file",
 			took.Round(time.Second), tunnel.HandshakeTimeout)}
 	}
+	return token, nil
+}
+
+func (d *dialer) hello(l *link, hello tunnel.Hello) error {
 	d.handshake.Store(new(stepAdmission))
 	hello.State = l.state()
 	l.stated.Store(new(hello.State))

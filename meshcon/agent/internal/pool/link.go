@@ -120,7 +120,7 @@ func (l *link) receive() error {
 			l.pool.setProfile(*m.Profile)
 		case m.Replicas != nil:
 			l.pool.setReplicas(*m.Replicas)
-		case m.Renew != nil:
+		case m.Renew != nil && l.pool.cfg.Prove == nil:
 			wake.Nudge(l.renew)
 		case m.Move != nil:
 			moved = true

@@ -33,7 +33,24 @@ type Follower interface {
 	Forget(from *tunnel.Control)
 }
 
-// Config is what a Pool needs. Every field is required.
+// Followers are told in turn.
+type Followers []Follower
+
+// Receive implements [Follower].
+func (all Followers) Receive(from *tunnel.Control, m tunnel.Message) {
+	for _, f := range all {
+		f.Receive(from, m)
+	}
+}
+
+// Forget implements [Follower].
+func (all Followers) Forget(from *tunnel.Control) {
+	for _, f := range all {
+		f.Forget(from)
+	}
+}
+
+// Config is what a Pool needs. Every field is required, but only one of Token and Prove.
 type Config struct {
 	Gateways []Gateway
 	// Size is how many tunnels to keep, each to a different replica.
@@ -41,6 +58,7 @@ type Config struct {
 	// Hello leaves out the token and the state, which the pool fills in.
 	Hello func() tunnel.Hello
 	Token func(context.Context) (string, error)
+	Prove Prover
 	// Inbound owns each stream that a replica opens.
 	Inbound func(tunnel.Stream)
 	// Profile is told of each profile that a replica sends.

@@ -34,6 +34,8 @@ type TrustConfig struct {
 	Pins          []string // from ParsePin
 	ServerName    string
 	IngressCAFile string
+	// Stored, if set, returns the roots of an enrolled machine. The files and pins are then trusted beside them.
+	Stored func() []tunnel.Root
 }
 
 // Trust checks gateways, and the ingress in front of one. It reads its files at
@@ -43,11 +45,12 @@ type Trust struct {
 	serverName string
 	roots      []*caFile
 	ingress    *caFile // nil for the system's roots
+	stored     func() []tunnel.Root
 }
 
 // NewTrust fails if a file cannot be used now.
 func NewTrust(cfg TrustConfig, log *slog.Logger) (*Trust, error) {
-	t := &Trust{pins: cfg.Pins, serverName: cfg.ServerName}
+	t := &Trust{pins: cfg.Pins, serverName: cfg.ServerName, stored: cfg.Stored}
 	for _, path := range cfg.CAFiles {
 		f, err := openCAFile(path, log)
 		if err != nil {
@@ -67,18 +70,41 @@ func NewTrust(cfg TrustConfig, log *slog.Logger) (*Trust, error) {
 func (t *Trust) private() bool { return len(t.roots)+len(t.pins) > 0 }
 
 func (t *Trust) gatewayConfig(host string) *tls.Config {
-	if t.private() {
-		host = tunnel.ServerName
-	}
-	name := cmp.Or(t.serverName, host)
+	name, verify := t.verifier(host)
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13,
 		NextProtos: []string{tunnel.ALPN},
 		ServerName: name,
 		// A pinned root arrives with the chain, too late for RootCAs.
 		InsecureSkipVerify: true, // VerifyConnection does the whole check
-		VerifyConnection:   func(s tls.ConnectionState) error { return t.verify(s.PeerCertificates, name) },
+		VerifyConnection:   func(s tls.ConnectionState) error { return verify(s.PeerCertificates) },
 	}
+}
+
+// verifier returns the name to ask for, and the check of the chain that comes back.
+func (t *Trust) verifier(host string) (name string, verify func([]*x509.Certificate) error) {
+	if t.stored != nil {
+		roots := t.stored()
+		return cmp.Or(t.serverName, roots[0].Name, host), func(chain []*x509.Certificate) error { return t.verifyByAny(roots, chain, host) }
+	}
+	if t.private() {
+		host = tunnel.ServerName
+	}
+	name = cmp.Or(t.serverName, host)
+	return name, func(chain []*x509.Certificate) error { return t.verify(chain, name) }
+}
+
+func (t *Trust) verifyByAny(roots []tunnel.Root, chain []*x509.Certificate, host string) (err error) {
+	for _, root := range roots {
+		one := *t
+		if root.Pin != "" {
+			one.pins = append(slices.Clip(t.pins), root.Pin)
+		}
+		if err = one.verify(chain, cmp.Or(t.serverName, root.Name, host)); err == nil {
+			return nil
+		}
+	}
+	return err
 }
 
 func (t *Trust) ingressConfig() *tls.Config {
@@ -117,6 +143,10 @@ func (t *Trust) verify(chain []*x509.Certificate, name string) error {
 func (t *Trust) explain(err error) error {
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		return reject("the gateway's certificate is out of date (%s): check this machine's clock, then the certificate", invalid.Detail)
+	}
+	if t.stored != nil {
+		return reject("the gateway's certificate is not trusted (%w): check its address. "+
+			"If its CA was replaced while this machine was away, start the agent once with the new one as --ca-pin or --ca-file, or give it a new invitation", err)
 	}
 	fix := "give its CA with --ca-pin or --ca-file, from"
 	switch {

@@ -200,7 +200,7 @@ func (p *Process) WaitLog(parts ...string) (line string) {
 
 var (
 	crash      = regexp.MustCompile(`(?m)^(WARNING: DATA RACE|panic: |fatal error: )|http: panic serving|Observed a panic`)
-	credential = regexp.MustCompile(`eyJ[\w-]{10,}\.eyJ[\w-]{10,}|PRIVATE KEY-----`)
+	credential = regexp.MustCompile(`eyJ[\w-]{10,}\.eyJ[\w-]{10,}|PRIVATE KEY-----|meshcon-invitation\.\d+\.eyJ`)
 )
 
 func (p *Process) cleanUp() {

@@ -35,6 +35,7 @@ type Config struct {
 	// Secure, if set, takes the place of the TLS handshake, which would be half the cost of a simulation.
 	Secure   func(context.Context, net.Conn) (net.Conn, error)
 	Verifier identity.Verifier
+	Machines Machines
 	Mirror   *discovery.Mirror
 	Roster   *roster.Roster
 	// Mesh is nil without Istio.
@@ -87,7 +88,7 @@ func New(cfg Config) *Server {
 				t.recheck()
 			}
 		}
-	}, Replica: s.countReplica})
+	}, Machine: s.machineChanged, Replica: s.countReplica})
 
 	t := cfg.Telemetry
 	t.Gauge("meshcon_gateway_tunnels", "Admitted tunnels.", func() float64 {

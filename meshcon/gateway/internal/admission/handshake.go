@@ -43,16 +43,21 @@ func (s *Server) serve(raw net.Conn, p *network.Pass) {
 		s.Log.Debug("no TLS handshake", "source", p.Source.String(), "error", err)
 		return
 	}
+	t.secure = secure
 	t.link.Session = h2.Server(secure, h2.Config{Accept: t.handleStream, Budget: s.Budget})
 	defer t.link.Close()
 
-	hello, err := t.greet()
+	first, err := t.greet()
+	if err == nil && first.Enrol != nil {
+		t.farewell(t.enrol(first.Enrol))
+		return
+	}
 	if err == nil {
-		err = t.admit(hello, func() { s.gate.Leave(p) })
+		err = t.admit(first.Hello, func() { s.gate.Leave(p) })
 	}
 	if err == nil {
 		deadline.Stop()
-		err = t.run(hello.State)
+		err = t.run(first.Hello.State)
 	}
 	t.farewell(err)
 }
@@ -62,32 +67,25 @@ func (s *Server) handshake(ctx context.Context, raw net.Conn) (net.Conn, error) 
 	return secure, secure.HandshakeContext(ctx)
 }
 
-// greet answers the control stream, and returns the agent's hello.
-func (t *session) greet() (*tunnel.Hello, error) {
+// greet answers the control stream, and returns the agent's first message.
+func (t *session) greet() (first tunnel.Message, err error) {
 	var stream tunnel.Stream
 	select {
 	case stream = <-t.opened:
 	case <-t.link.Done():
-		return nil, t.link.Err()
+		return first, t.link.Err()
 	case <-t.ctx.Done():
-		return nil, context.Cause(t.ctx)
+		return first, context.Cause(t.ctx)
 	}
 	if t.server.isDraining() {
 		stream.Refuse(t.server.refuseDraining())
-		return nil, errStopped
+		return first, errStopped
 	}
-	if err := stream.Accept(tunnel.Header{{Name: tunnel.HeaderReplica, Value: t.server.Replica}}); err != nil {
-		return nil, err
+	if err := stream.Accept(tunnel.Header{{Name: tunnel.HeaderReplica, Value: t.server.Replica}, {Name: tunnel.HeaderMachines, Value: "1"}}); err != nil {
+		return first, err
 	}
 	t.control = tunnel.NewControl(stream, tunnel.MaxHelloSize)
-	m, err := t.control.Receive()
-	if err != nil {
-		return nil, err
-	}
-	if refused := checkHello(m.Hello); refused != nil {
-		return nil, refused
-	}
-	return m.Hello, nil
+	return t.control.Receive()
 }
 
 func checkHello(h *tunnel.Hello) *refusal.Error {
@@ -97,14 +95,19 @@ func checkHello(h *tunnel.Hello) *refusal.Error {
 		wrong = "the first message is no hello: connect with meshcon-agent"
 	case len(h.AgentID) < 8 || len(h.AgentID) > 64 || strings.ContainsFunc(h.AgentID, notIDCharacter):
 		wrong = "the agent's ID is not 8 to 64 letters, digits and hyphens: connect with meshcon-agent"
-	case !tunnel.IsLabel(h.Namespace) || len(h.Workload) > 63 || !every(strings.Split(h.Workload, "."), tunnel.IsLabel):
-		wrong = "the workload's name is not valid: write --workload NAMESPACE/NAME"
 	case len(h.Ports)+len(h.UDPPorts) > maxPorts || !every(slices.Concat(h.Ports, h.UDPPorts), tunnel.IsLabel):
 		wrong = fmt.Sprintf("the agent serves more than %d ports, or one whose name is not valid: check --port", maxPorts)
 	default:
-		return nil
+		return checkWorkload(h.Namespace, h.Workload)
 	}
 	return &refusal.Error{Reason: refusal.BadHello, Message: wrong}
+}
+
+func checkWorkload(namespace, name string) *refusal.Error {
+	if !tunnel.IsLabel(namespace) || len(name) > 63 || !every(strings.Split(name, "."), tunnel.IsLabel) {
+		return refusal.New(refusal.BadHello, "the workload's name is not valid: write --workload NAMESPACE/NAME")
+	}
+	return nil
 }
 
 func notIDCharacter(r rune) bool {
@@ -120,22 +123,42 @@ func every(names []string, valid func(string) bool) bool {
 	return true
 }
 
-// admit checks the hello's token. On success the session is registered.
-// It calls known once the token's identity may connect, and before the TokenReview, which may have to queue.
-func (t *session) admit(hello *tunnel.Hello, known func()) error {
-	s := t.server
+// admit checks the hello's token, or its machine's key. On success the session is registered.
+// It calls known once the identity may connect, and before any TokenReview, which may have to queue.
+func (t *session) admit(hello *tunnel.Hello, known func()) (err error) {
+	if refused := checkHello(hello); refused != nil {
+		return refused
+	}
 	t.workload = discovery.Key{Namespace: hello.Namespace, Name: hello.Workload}
-	id, refused := s.Verifier.Verify(t.ctx, hello.Token)
+	var machine string
+	if hello.Proof != nil {
+		machine, err = t.checkMachine(hello.Proof, known)
+	} else {
+		err = t.checkFirstToken(hello.Token, known)
+	}
+	if err != nil {
+		return err
+	}
+	t.way = &roster.Way{
+		Link: &t.link, Instance: hello.AgentID, Machine: machine, Ports: hello.Served(),
+		Name: safetext.Printable(hello.Instance, maxLabelText), Build: safetext.Printable(hello.Build, maxLabelText),
+		Identity: t.identity().String(), Source: t.source, Since: time.Now(),
+	}
+	if refused := t.server.register(t); refused != nil {
+		return refused
+	}
+	return nil
+}
+
+func (t *session) checkFirstToken(token string, known func()) error {
+	id, refused := t.server.Verifier.Verify(t.ctx, token)
 	if id != nil {
 		t.setIdentity(id)
 	}
-	if refused != nil {
-		return refused
+	if refused == nil {
+		refused = t.awaitPrincipal(id)
 	}
-
-	wait, cancel := context.WithTimeout(t.ctx, workloadWait)
-	defer cancel()
-	if !s.Mirror.Await(wait, func() bool { refused = t.mayConnect(id); return refused == nil }) {
+	if refused != nil {
 		return refused
 	}
 	known()
@@ -144,17 +167,16 @@ func (t *session) admit(hello *tunnel.Hello, known func()) error {
 	if err != nil && !errors.Is(err, identity.ErrUnreachable) {
 		return identity.AsRefusal(err)
 	}
-	t.credential = newCredential(hello.Token, id, err == nil)
-
-	t.way = &roster.Way{
-		Link: &t.link, Instance: hello.AgentID, Ports: hello.Served(),
-		Name: safetext.Printable(hello.Instance, maxLabelText), Build: safetext.Printable(hello.Build, maxLabelText),
-		Identity: id.String(), Source: t.source, Since: time.Now(),
-	}
-	if refused := s.register(t); refused != nil {
-		return refused
-	}
+	t.credential = newCredential(token, id, err == nil)
 	return nil
+}
+
+// awaitPrincipal gives the mirror a moment to learn that the identity may connect.
+func (t *session) awaitPrincipal(id identity.Identity) (refused *refusal.Error) {
+	wait, cancel := context.WithTimeout(t.ctx, workloadWait)
+	defer cancel()
+	t.server.Mirror.Await(wait, func() bool { refused = t.mayConnect(id); return refused == nil })
+	return refused
 }
 
 // farewell tells the agent, and the people who run the cluster, why it was refused or revoked.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"reflect"
 	"sync"
@@ -44,6 +45,7 @@ type session struct {
 	proved   atomic.Pointer[identity.Identity]
 
 	// Set during the handshake.
+	secure   net.Conn
 	link     link
 	control  *tunnel.Control
 	workload discovery.Key
@@ -53,7 +55,7 @@ type session struct {
 	said, state tunnel.State // what the agent last reported, and what the roster holds
 
 	// These belong to the goroutine of run.
-	credential *credential
+	credential *credential // nil for an enrolled machine
 	profile    tunnel.Profile
 	mesh       tunnel.MeshConfig
 	replicas   int
@@ -121,7 +123,11 @@ func (t *session) run(state tunnel.State) error {
 		go func() { t.end(t.sign()) }() // so does this one
 		wake.Nudge(t.changed)
 	}
-	t.end(t.sendUpdates())
+	if t.way.Machine != "" {
+		t.end(t.serveMachine())
+	} else {
+		t.end(t.sendUpdates())
+	}
 	wg.Wait()
 
 	cause := context.Cause(t.ctx)

@@ -166,6 +166,14 @@ func (o *Own) Roots() string {
 // Pin returns the pin of the CA that signs.
 func (o *Own) Pin() string { return tunnel.Pin(o.current().signer.Leaf) }
 
+// Pins returns [Own.Roots] as enrolled machines keep them.
+func (o *Own) Pins() (pins []tunnel.Root) {
+	for _, root := range o.current().roots {
+		pins = append(pins, tunnel.Root{Pin: tunnel.Pin(root), Name: tunnel.ServerName})
+	}
+	return pins
+}
+
 // NotAfter returns when the CA that signs ends.
 func (o *Own) NotAfter() time.Time { return o.current().signer.Leaf.NotAfter }
 

@@ -1,0 +1,155 @@
+package credential
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/meshcon/meshcon/meshcon/internal/invitation"
+	"github.com/meshcon/meshcon/meshcon/internal/once"
+	"github.com/meshcon/meshcon/meshcon/internal/refusal"
+	"github.com/meshcon/meshcon/meshcon/internal/retry"
+)
+
+// The delay between two rounds of questions, while no gateway gives a final answer.
+const (
+	firstDelay = 250 * time.Millisecond
+	maxDelay   = 5 * time.Second
+)
+
+// An Asker shows a key to the gateway, with its invitation's secret if there is one. It returns nil if the key is then enrolled.
+type Asker func(ctx context.Context, m *Machine, secret []byte) error
+
+// Misconfigured marks an Asker's error as a mistake in the agent's flags, which waiting cannot mend.
+func Misconfigured(err error) error { return misconfiguredError{err} }
+
+type misconfiguredError struct{ error }
+
+// A candidate is a key that may turn out to be the machine's.
+type candidate struct {
+	*Machine
+	secret []byte
+}
+
+// Enrol returns once the folder holds a machine. It asks the gateway only about a new
+// invitation, or a key whose enrolment was interrupted. joinFile may be empty.
+//
+// An enrolled key gives way only to one that the gateway has accepted. So a
+// --join-file that is left over, stale or gone does no harm.
+func (f Folder) Enrol(ctx context.Context, joinFile string, ask Asker) error {
+	current, err := f.current()
+	if err != nil {
+		return err
+	}
+	f.sweep()
+	candidates, err := f.interrupted()
+	if err != nil {
+		return err
+	}
+	invited, errInvited := f.invited(joinFile, current)
+	if invited != nil {
+		candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.Invitation == invited.Invitation })
+		candidates = slices.Insert(candidates, 0, *invited)
+	}
+	accepted, errAsked := f.settle(ctx, candidates, current, ask)
+	if accepted != nil {
+		if err := f.confirm(accepted); err != nil {
+			return err
+		}
+		f.Log.Info("enrolled", "workload", accepted.Namespace+"/"+accepted.Workload, "machine", accepted.Machine, "folder", f.Path)
+		return nil
+	}
+	switch err := cmp.Or(errInvited, errAsked); {
+	case current == nil && err == nil:
+		return f.errNoMachine()
+	case current == nil || ctx.Err() != nil:
+		return err
+	case err != nil && !errors.Is(err, fs.ErrNotExist): // a used invitation may well be deleted
+		f.Log.Warn("--join-file was not used, so the machine stays enrolled as it was", "machine", current.Machine, "error", err)
+	}
+	return nil
+}
+
+// interrupted returns the keys that were made for an invitation, and never confirmed or refused.
+func (f Folder) interrupted() (candidates []candidate, err error) {
+	for _, name := range f.list(pendingPrefix) {
+		m, err := read[Machine](f, name)
+		if err != nil {
+			return nil, err
+		} else if m != nil {
+			candidates = append(candidates, candidate{Machine: m})
+		}
+	}
+	return candidates, nil
+}
+
+// invited returns the key for the invitation in a file, or nil if the machine has enrolled with that one.
+func (f Folder) invited(joinFile string, current *Machine) (*candidate, error) {
+	if joinFile == "" {
+		return nil, nil
+	}
+	in, err := invitation.ReadFile(joinFile)
+	if err != nil {
+		return nil, fmt.Errorf("--join-file: %w", err)
+	}
+	if current != nil && current.Invitation == invitation.Hash(in.Secret) {
+		return nil, nil
+	}
+	m, err := f.keyFor(in)
+	if err != nil {
+		return nil, err
+	}
+	return &candidate{Machine: m, secret: in.Secret}, nil
+}
+
+// settle asks about the candidates until one is accepted or all are refused. It also
+// gives up once the current key proves to work, since a stale invitation may never get an answer.
+func (f Folder) settle(ctx context.Context, candidates []candidate, current *Machine, ask Asker) (accepted *Machine, refused error) {
+	var logged once.Causes
+	backoff := retry.Backoff{First: firstDelay, Max: maxDelay}
+	var obstacle error
+	for {
+		var undecided []candidate
+		for _, c := range candidates {
+			err := ask(ctx, c.Machine, c.secret)
+			_, misconfigured := errors.AsType[misconfiguredError](err)
+			switch {
+			case err == nil:
+				return c.Machine, nil
+			case misconfigured:
+				refused = cmp.Or(refused, err)
+			case refusedFor(err, refusal.BadInvitation):
+				_ = os.Remove(f.file(pendingFile(c.Invitation))) // one that stays costs a question at the next start
+				refused = cmp.Or(refused, fmt.Errorf("--join-file: %w", err))
+			case refusedFor(err, refusal.NotEnrolled):
+				// The key stays, for when its invitation is given again.
+			case ctx.Err() != nil:
+				undecided, obstacle = append(undecided, c), cmp.Or(obstacle, err)
+			default:
+				undecided, obstacle = append(undecided, c), err
+			}
+		}
+		if candidates = undecided; len(candidates) == 0 {
+			return nil, refused
+		}
+		if current != nil && ask(ctx, current, nil) == nil {
+			return nil, obstacle
+		}
+		if ctx.Err() == nil && logged.First("enrol", obstacle) {
+			f.Log.Error("cannot enrol, will keep trying", "error", obstacle)
+		}
+		if !retry.Sleep(ctx, backoff.Next()) {
+			return nil, fmt.Errorf("the machine has not enrolled: %w", obstacle)
+		}
+	}
+}
+
+func refusedFor(err error, reason refusal.Reason) bool {
+	refused := refusal.As(err)
+	return refused != nil && refused.Reason == reason
+}
