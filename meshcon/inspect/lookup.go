@@ -83,7 +83,7 @@ func (q LookupQuery) read(ctx context.Context, o Options) (*discovery.Mirror, er
 	if err != nil {
 		return nil, err
 	}
-	src := discovery.Source{Client: client, Namespaces: o.namespaces(), Kinds: discovery.Routing &^ discovery.Replicas}
+	src := discovery.Source{Client: client, Namespaces: o.namespaces(), Kinds: discovery.Routing&^discovery.Replicas | discovery.Machines}
 	if o.Namespace == "" {
 		src.Home = q.GatewayNamespace
 	}

@@ -75,7 +75,7 @@ func lookupAddr(m *discovery.Mirror, at netip.AddrPort) lookupResult {
 // unless that has since passed to another Pod.
 func matchCarried(m *discovery.Mirror, at netip.AddrPort, holder *discovery.Pod) []match {
 	var matches []match
-	for _, w := range m.Workloads() {
+	for _, w := range m.WorkloadsAndInstances() {
 		if slices.ContainsFunc(m.SlicesFor(w.Key), func(s *discovery.Slice) bool {
 			return (holder == nil || holder.Name == s.Gateway) && slices.ContainsFunc(s.Listeners(), func(l netip.AddrPort) bool {
 				return l == at || l.Addr() == at.Addr() && at.Port() == 0
@@ -145,6 +145,10 @@ func matchWorkload(m *discovery.Mirror, w *discovery.Workload) match {
 	slices.SortFunc(listeners, netip.AddrPort.Compare)
 	found.Addresses = stringsOf(slices.Compact(listeners))
 	found.Services = plan.RoutesToWorkload(m, w)
+	if w.IsInstance() {
+		found.Kind, found.Name, found.workload = "RemoteInstance", w.Instance.Machine, nil
+		found.Ready, found.Detail = len(listeners) > 0, "a machine of "+w.Declared().String()
+	}
 	return found
 }
 

@@ -93,6 +93,18 @@ func (m *Mirror) SetWorkload(key Key, w *Workload) {
 		w, deleting = nil, w
 	}
 	set(m, &m.deleting, key, deleting, func(h *Handlers) func(_, _ *Workload) { return h.Deleting })
+	m.deriving.Lock()
+	defer m.deriving.Unlock()
+	if w != nil || !m.Workload(key).IsInstance() {
+		m.storeWorkload(key, w)
+	}
+	m.derive(key)
+	for _, machine := range m.MachinesOf(key) {
+		m.derive(instanceKey(machine.Key))
+	}
+}
+
+func (m *Mirror) storeWorkload(key Key, w *Workload) {
 	set(m, &m.workloads, key, w, func(h *Handlers) func(_, _ *Workload) { return h.Workload })
 }
 

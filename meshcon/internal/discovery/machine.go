@@ -61,7 +61,10 @@ func (m *Mirror) SetMachine(key Key, machine *Machine) {
 	if machine != nil && machine.Deleting {
 		machine = nil
 	}
+	m.deriving.Lock()
+	defer m.deriving.Unlock()
 	set(m, &m.machines, key, machine, func(h *Handlers) func(_, _ *Machine) { return h.Machine })
+	m.derive(instanceKey(key))
 }
 
 // MachineFault says why a namespace's RemoteInstances cannot be read, and what to apply, or

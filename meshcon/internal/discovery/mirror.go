@@ -7,6 +7,7 @@ package discovery
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/meshcon/meshcon/meshcon/internal/wake"
@@ -17,6 +18,8 @@ type Mirror struct {
 	synced  chan struct{}
 	changed wake.Signal
 	subscribers
+	// deriving puts in order the changes that instance workloads follow, which come from several informers.
+	deriving sync.Mutex
 
 	mu         sync.RWMutex
 	services   table[*Service]
@@ -45,6 +48,7 @@ type Mirror struct {
 	workloadsByService  *index[Key, *Workload]
 	machinesByWorkload  *index[Key, *Machine]
 	machinesByNamespace *index[string, *Machine]
+	machinesByInstance  *index[Key, *Machine]
 	replicasByAddr      *index[netip.Addr, *Replica]
 }
 
@@ -80,6 +84,7 @@ func New() *Mirror {
 	m.workloadsByService = newIndex(&m.workloads, func(w *Workload) []Key { return []Key{w.Service()} })
 	m.machinesByWorkload = newIndex(&m.machines, func(in *Machine) []Key { return []Key{in.Workload} })
 	m.machinesByNamespace = newIndex(&m.machines, func(in *Machine) []string { return []string{in.Namespace} })
+	m.machinesByInstance = newIndex(&m.machines, func(in *Machine) []Key { return []Key{instanceKey(in.Key)} })
 	m.replicasByAddr = newIndex(&m.replicas, func(r *Replica) []netip.Addr { return r.Addrs })
 	return m
 }
@@ -190,11 +195,16 @@ func (p *Pod) supersedes(other *Pod) bool {
 	return !p.Created.Before(other.Created)
 }
 
-// Workload returns a RemoteWorkload, unless it is being deleted.
+// Workload returns a RemoteWorkload, unless it is being deleted, or an instance workload.
 func (m *Mirror) Workload(key Key) *Workload { return get(m, &m.workloads, key) }
 
 // Workloads returns every RemoteWorkload.
-func (m *Mirror) Workloads() []*Workload { return all(m, &m.workloads) }
+func (m *Mirror) Workloads() []*Workload {
+	return slices.DeleteFunc(m.WorkloadsAndInstances(), (*Workload).IsInstance)
+}
+
+// WorkloadsAndInstances is [Mirror.Workloads] with the instance workloads.
+func (m *Mirror) WorkloadsAndInstances() []*Workload { return all(m, &m.workloads) }
 
 // DeletingWorkload returns a RemoteWorkload that is deleted, and waits for a finalizer.
 func (m *Mirror) DeletingWorkload(key Key) *Workload { return get(m, &m.deleting, key) }

@@ -38,10 +38,12 @@ func (m *Meta) IfUnchanged() metav1.DeleteOptions {
 
 func (m *Meta) key() Key { return m.Key }
 
-// Owner is the RemoteWorkload that controls an object, or zero.
+// Owner is the workload that controls an object, or zero.
 type Owner struct {
 	Name string
 	UID  types.UID
+	// Machine is set if that is an instance workload, for which its RemoteInstance stands in the API.
+	Machine string
 }
 
 // Service is a Service.
@@ -212,9 +214,11 @@ type Workload struct {
 	Deleting bool
 	// Temporary is set by the label of that name.
 	Temporary bool
-	Consent   Consent
-	Spec      v1alpha1.RemoteWorkloadSpec
-	Status    v1alpha1.RemoteWorkloadStatus
+	// Instance is set only on an instance workload.
+	Instance Instance
+	Consent  Consent
+	Spec     v1alpha1.RemoteWorkloadSpec
+	Status   v1alpha1.RemoteWorkloadStatus
 }
 
 // Service is the key of the Service that the workload backs.
@@ -229,7 +233,7 @@ func (w *Workload) Service() Key {
 // only in status.
 func (w *Workload) SameSpec(other *Workload) bool {
 	return w != nil && other != nil &&
-		w.UID == other.UID && w.Generation == other.Generation && w.Consent == other.Consent
+		w.UID == other.UID && w.Generation == other.Generation && w.Consent == other.Consent && w.Instance == other.Instance
 }
 
 // Annotations by which a replica's Lease says where it listens.

@@ -11,22 +11,31 @@ import (
 // LabelManagedBy is the conventional label that names an object's manager.
 const LabelManagedBy = "app.kubernetes.io/managed-by"
 
-// IsWorkload reports whether an owner is a RemoteWorkload.
-func IsWorkload(ref metav1.OwnerReference) bool {
-	return ref.Kind == "RemoteWorkload" && strings.HasPrefix(ref.APIVersion, v1alpha1.SchemeGroupVersion.Group+"/")
+// IsWorkload reports whether an owner is a workload.
+func IsWorkload(ref metav1.OwnerReference) bool { return ownerIn(ref) != Owner{} }
+
+func ownerIn(ref metav1.OwnerReference) Owner {
+	switch {
+	case !strings.HasPrefix(ref.APIVersion, v1alpha1.SchemeGroupVersion.Group+"/"):
+	case ref.Kind == "RemoteWorkload":
+		return Owner{Name: ref.Name, UID: ref.UID}
+	case ref.Kind == "RemoteInstance" && ref.Controller != nil && *ref.Controller:
+		return Owner{Name: instanceKey(Key{Name: ref.Name}).Name, UID: ref.UID, Machine: ref.Name}
+	}
+	return Owner{}
 }
 
-func trimOwner(in metav1.Object) Owner {
-	ref := metav1.GetControllerOfNoCopy(in)
-	if ref == nil || !IsWorkload(*ref) {
-		return Owner{}
+// OwnerOf returns the workload that controls an object.
+func OwnerOf(in metav1.Object) Owner {
+	if ref := metav1.GetControllerOfNoCopy(in); ref != nil {
+		return ownerIn(*ref)
 	}
-	return Owner{Name: ref.Name, UID: ref.UID}
+	return Owner{}
 }
 
 // trimSharers reads only objects with our label, since a user may make a workload the owner of their own.
 func trimSharers(in metav1.Object) (sharers []Owner) {
-	if in.GetLabels()[LabelManagedBy] != v1alpha1.ManagedBy && trimOwner(in) == (Owner{}) {
+	if in.GetLabels()[LabelManagedBy] != v1alpha1.ManagedBy && OwnerOf(in) == (Owner{}) {
 		return nil
 	}
 	for _, ref := range in.GetOwnerReferences() {

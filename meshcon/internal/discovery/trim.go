@@ -24,7 +24,7 @@ import (
 func TrimService(in *corev1.Service) *Service {
 	out := &Service{
 		Meta:       trimMeta(in),
-		Owner:      trimOwner(in),
+		Owner:      OwnerOf(in),
 		Type:       in.Spec.Type,
 		Headless:   in.Spec.ClusterIP == corev1.ClusterIPNone,
 		ClusterIPs: parseAddrs(in.Spec.ClusterIPs...),
@@ -103,7 +103,7 @@ func trimTraffic(in *corev1.Service) Traffic {
 func TrimSlice(in *discoveryv1.EndpointSlice) *Slice {
 	out := &Slice{
 		Meta:        trimMeta(in),
-		Owner:       trimOwner(in),
+		Owner:       OwnerOf(in),
 		Service:     in.Labels[discoveryv1.LabelServiceName],
 		AddressType: in.AddressType,
 		Ours:        in.Labels[discoveryv1.LabelManagedBy] == v1alpha1.ManagedBy,

@@ -61,6 +61,9 @@ func (b Binding) Declared(onService string) (tunnel.Port, bool) {
 // Bind decides whether a workload may back its Service, which is nil if it has
 // yet to be created. With a problem, the binding is empty.
 func Bind(w *discovery.Workload, svc *discovery.Service) (Binding, *Problem) {
+	if problem := instanceConflict(w, svc); problem != nil {
+		return Binding{}, problem
+	}
 	switch {
 	case w.InMesh():
 		return bindEntry(w, svc)

@@ -103,9 +103,13 @@ func ServiceInShape(have *discovery.Service, w *discovery.Workload, sharers ...*
 // OwnerReference ties an object's life to a workload. It leaves out
 // blockOwnerDeletion, which a strict cluster would refuse us.
 func OwnerReference(w *discovery.Workload) metav1.OwnerReference {
-	return metav1.OwnerReference{
+	ref := metav1.OwnerReference{
 		APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: "RemoteWorkload", Name: w.Name, UID: w.UID, Controller: new(true),
 	}
+	if w.IsInstance() {
+		ref.Kind, ref.Name = "RemoteInstance", w.Instance.Machine
+	}
+	return ref
 }
 
 func annotate(meta *metav1.ObjectMeta, key, value string) {

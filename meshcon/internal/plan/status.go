@@ -27,6 +27,8 @@ type Observed struct {
 	// JoinedService is that field of the status, and Unhonoured the settings of its Service to warn of.
 	JoinedService string
 	Unhonoured    []Unhonoured
+	// InstanceProblem is why one of its machines gets no Service.
+	InstanceProblem *Problem
 	// NodeLocal means that only endpoints with a node get the Service's calls.
 	NodeLocal bool
 	// Gateways and Slices are those of live replicas.
@@ -118,6 +120,9 @@ func accepted(w *discovery.Workload, seen Observed) metav1.Condition {
 	if seen.Problem == nil {
 		for _, u := range seen.Unhonoured {
 			c.Message += "; despite its " + u.Field + ", " + u.Effect
+		}
+		if seen.InstanceProblem != nil {
+			c.Message += "; " + seen.InstanceProblem.Message
 		}
 	}
 	return c

@@ -42,7 +42,7 @@ func MayReach(m *discovery.Mirror, workload discovery.Key, port tunnel.Port, fro
 	case from.Namespace == "":
 		return refuseUnknown(m, w)
 	}
-	return refusal.New(refusal.Forbidden, "%s does not take calls from namespace %s: add it to spec.allowFrom", workload, from.Namespace)
+	return refusal.New(refusal.Forbidden, "%s does not take calls from namespace %s: add it to spec.allowFrom", w.Declared(), from.Namespace)
 }
 
 func refuseUnknown(m *discovery.Mirror, w *discovery.Workload) *refusal.Error {
@@ -50,7 +50,7 @@ func refuseUnknown(m *discovery.Mirror, w *discovery.Workload) *refusal.Error {
 	if i := slices.IndexFunc(w.Spec.AllowFrom, m.AwaitsAddress); i >= 0 {
 		fix = "if it is the Pod in namespace " + w.Spec.AllowFrom[i] + " whose status has no address yet, have it retry, or shorten its postStart hook"
 	}
-	return refusal.New(refusal.Forbidden, "%s does not take this caller, whose address is no known Pod's: %s", w.Key, fix)
+	return refusal.New(refusal.Forbidden, "%s does not take this caller, whose address is no known Pod's: %s", w.Declared(), fix)
 }
 
 // MayComeBy decides whether a connection may reach a workload at a port that was published

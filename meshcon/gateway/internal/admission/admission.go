@@ -83,6 +83,9 @@ func New(cfg Config) *Server {
 		SessionTicketsDisabled: true, // agents check the certificate on every dial
 	}
 	cfg.Mirror.Subscribe(discovery.Handlers{Workload: func(before, after *discovery.Workload) {
+		if w := discovery.Either(before, after); w.IsInstance() {
+			s.MeshChanged(w.Declared())
+		}
 		if before != nil && (!before.SameSpec(after) || plan.ObstacleChanged(before, after)) {
 			for _, t := range s.sessionsOf(before.Key) {
 				t.recheck()

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"maps"
 	"reflect"
 	"time"
 
@@ -22,7 +23,7 @@ type MeshAuthority interface {
 
 // MeshChanged says that a workload's [MeshAuthority.AgentConfig] may have changed. It does not block.
 func (s *Server) MeshChanged(workload discovery.Key) {
-	for _, t := range s.sessionsOf(workload) {
+	for _, t := range s.sessionsOf(s.Mirror.Declared(workload)) {
 		wake.Nudge(t.changed)
 	}
 }
@@ -32,6 +33,9 @@ func (t *session) sendMeshConfig(w *discovery.Workload) error {
 		return nil
 	}
 	mesh := t.server.Mesh.AgentConfig(w)
+	if own := t.instance(); own != nil && mesh.Routes != nil {
+		maps.Copy(mesh.Routes, t.server.Mesh.AgentConfig(own).Routes)
+	}
 	if reflect.DeepEqual(mesh, t.mesh) {
 		return nil
 	}

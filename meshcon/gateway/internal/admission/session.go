@@ -51,8 +51,9 @@ type session struct {
 	workload discovery.Key
 	way      *roster.Way
 
-	stateMu     sync.Mutex
-	said, state tunnel.State // what the agent last reported, and what the roster holds
+	stateMu       sync.Mutex
+	said, state   tunnel.State // what the agent last reported, and what the roster holds
+	instanceEntry instanceEntry
 
 	// These belong to the goroutine of run.
 	credential *credential // nil for an enrolled machine
@@ -103,6 +104,7 @@ func (t *session) run(state tunnel.State) error {
 	t.pingSameName()
 	t.said, t.state = state, sanitized(plan.InstanceState(w, state))
 	s.Roster.Add(t.workload, t.way, t.state)
+	t.updateState(nil)
 	s.Telemetry.Admitted.Inc()
 	log := s.Log.With("workload", t.workload.String(), "instance", t.way.Name, "source", t.source.String())
 	log.Info("tunnel admitted", "identity", t.way.Identity)
@@ -113,9 +115,9 @@ func (t *session) run(state tunnel.State) error {
 	context.AfterFunc(t.ctx, func() {
 		defer wg.Done()
 		if refusal.As(context.Cause(t.ctx)) != nil {
-			s.Roster.Remove(t.workload, t.way)
+			t.leaveRoster(s.Roster.Remove)
 		} else {
-			s.Roster.Lose(t.workload, t.way)
+			t.leaveRoster(s.Roster.Lose)
 		}
 	})
 	go func() { t.end(t.receive()) }() // it ends with the link, which serve closes
@@ -262,6 +264,7 @@ func (t *session) updateState(said *tunnel.State) {
 	if said != nil {
 		t.said = *said
 	}
+	t.updateInstance()
 	if w := t.server.Mirror.Workload(t.workload); w != nil {
 		if state := sanitized(plan.InstanceState(w, t.said)); state != t.state {
 			t.state = state

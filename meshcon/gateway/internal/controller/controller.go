@@ -89,7 +89,7 @@ func Run(ctx context.Context, cfg Config) {
 			c.workloads.Add(key)
 		}
 	}
-	for _, w := range cfg.Mirror.Workloads() {
+	for _, w := range cfg.Mirror.WorkloadsAndInstances() {
 		c.workloadChanged(w)
 	}
 	for _, w := range cfg.Mirror.DeletingWorkloads() {
@@ -114,7 +114,17 @@ func Run(ctx context.Context, cfg Config) {
 	wg.Wait()
 }
 
-func (c *controller) workloadChanged(w *discovery.Workload) { c.workloads.Add(w.Key) }
+func (c *controller) workloadChanged(w *discovery.Workload) {
+	c.workloads.Add(w.Key)
+	for _, rival := range c.Mirror.WorkloadsOf(w.Service()) {
+		if rival.IsInstance() { // it may have been waiting for that name
+			c.workloads.Add(rival.Key)
+		}
+	}
+	if w.IsInstance() {
+		c.workloads.Add(w.Declared())
+	}
+}
 
 func (c *controller) serviceChanged(s *discovery.Service) {
 	for _, owner := range owners(s) {
@@ -148,7 +158,9 @@ func (c *controller) reconcile(ctx context.Context, key discovery.Key) error {
 		seen.Slices = c.liveSlices(key)
 		errMesh = c.Mesh.Register(ctx, key, w, &seen)
 	}
-	if w != nil && !seen.Pending && (errService == nil || seen.Problem != nil || kube.Rejected(errService)) {
+	if w.IsInstance() {
+		c.observeInstance(w, seen.Problem)
+	} else if w != nil && !seen.Pending && (errService == nil || seen.Problem != nil || kube.Rejected(errService)) {
 		c.observe(w, seen)
 	}
 	return errors.Join(errLeave, errService, errMesh)

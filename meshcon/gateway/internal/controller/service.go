@@ -25,6 +25,9 @@ func (c *controller) ensureService(ctx context.Context, w *discovery.Workload, s
 		err = c.reconcileService(ctx, svc)
 	}
 	seen.Problem = c.forbidden(w)
+	if seen.Problem == nil && w.IsInstance() {
+		seen.Problem = plan.InstanceProblem(c.Mirror, w)
+	}
 	if seen.Problem == nil {
 		seen.Binding, seen.Problem = plan.Bind(w, svc)
 	}
@@ -87,7 +90,7 @@ func (c *controller) reconcileService(ctx context.Context, svc *discovery.Servic
 	case plan.ServiceInShape(svc, users[0], users[1:]...):
 		return nil
 	case svc.Owner.Name != "" && svc.Owner.Name != users[0].Name:
-		live, err := c.readWorkload(ctx, svc.Namespace, svc.Owner.Name)
+		live, err := c.readWorkload(ctx, svc.Namespace, svc.Owner)
 		if err != nil || live != nil && !live.Deleting && !live.SameSpec(c.Mirror.Workload(live.Key)) {
 			return err // the mirror lags, and its next change queues this workload again
 		}
@@ -119,7 +122,7 @@ func (c *controller) reconcileService(ctx context.Context, svc *discovery.Servic
 // a ClusterIP cannot be recovered. A workload that is being deleted may also be about to orphan the Service.
 func (c *controller) deleteService(ctx context.Context, svc *discovery.Service) error {
 	for _, owner := range owners(svc) {
-		live, err := c.readWorkload(ctx, svc.Namespace, owner.Name)
+		live, err := c.readWorkload(ctx, svc.Namespace, owner)
 		if err != nil || live != nil && !live.SameSpec(c.Mirror.Workload(live.Key)) {
 			return err
 		}
@@ -142,12 +145,26 @@ func owners(svc *discovery.Service) []discovery.Owner {
 }
 
 // readWorkload asks the API server, and not the mirror. It returns nil if there is no such workload.
-func (c *controller) readWorkload(ctx context.Context, namespace, name string) (*discovery.Workload, error) {
-	live, err := c.Client.RemoteWorkloads(namespace).Get(ctx, name, metav1.GetOptions{})
+func (c *controller) readWorkload(ctx context.Context, namespace string, owner discovery.Owner) (*discovery.Workload, error) {
+	if owner.Machine != "" {
+		return c.readInstance(ctx, namespace, owner.Machine)
+	}
+	live, err := c.Client.RemoteWorkloads(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("reading RemoteWorkload %s/%s: %w", namespace, name, err)
+		return nil, fmt.Errorf("reading RemoteWorkload %s/%s: %w", namespace, owner.Name, err)
 	}
 	return discovery.TrimWorkload(live), nil
+}
+
+func (c *controller) readInstance(ctx context.Context, namespace, name string) (*discovery.Workload, error) {
+	live, err := c.Client.RemoteInstances(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading RemoteInstance %s/%s: %w", namespace, name, err)
+	}
+	w, err := c.readWorkload(ctx, namespace, discovery.Owner{Name: live.Spec.Workload})
+	return discovery.InstanceWorkload(w, discovery.TrimMachine(live)), err
 }

@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"cmp"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,9 +23,29 @@ type observation struct {
 // observe keeps what was found for the reporter's next write.
 func (c *controller) observe(w *discovery.Workload, seen plan.Observed) {
 	c.mu.Lock()
+	for _, machine := range c.Mirror.MachinesOf(w.Key) {
+		if own := c.Mirror.InstanceOf(w.Key, machine.Name); own != nil {
+			seen.InstanceProblem = cmp.Or(seen.InstanceProblem, c.observations[own.Key].seen.Problem)
+		}
+	}
 	c.observations[w.Key] = observation{of: w, seen: seen}
 	c.mu.Unlock()
 	c.Reporter.Changed(w.Key)
+}
+
+// observeInstance reports a machine's problem with its Service in an Event, and in its workload's status.
+func (c *controller) observeInstance(w *discovery.Workload, problem *plan.Problem) {
+	c.mu.Lock()
+	before := c.observations[w.Key].seen.Problem
+	c.observations[w.Key] = observation{of: w, seen: plan.Observed{Problem: problem}}
+	c.mu.Unlock()
+	if reflect.DeepEqual(before, problem) {
+		return
+	}
+	if problem != nil {
+		c.event(w, corev1.EventTypeWarning, problem.Reason, problem.Message)
+	}
+	c.workloads.Add(w.Declared())
 }
 
 func (c *controller) forget(key discovery.Key) {
@@ -70,7 +92,8 @@ func (c *controller) Announce(w *discovery.Workload, status v1alpha1.RemoteWorkl
 }
 
 func (c *controller) event(w *discovery.Workload, kind, reason, message string) {
+	object := plan.OwnerReference(w)
 	c.Events.Event(&corev1.ObjectReference{
-		APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: "RemoteWorkload", Namespace: w.Namespace, Name: w.Name, UID: w.UID,
+		APIVersion: object.APIVersion, Kind: object.Kind, Namespace: w.Namespace, Name: object.Name, UID: object.UID,
 	}, kind, reason, message)
 }

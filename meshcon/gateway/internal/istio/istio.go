@@ -157,7 +157,7 @@ func (i *Istio) changed(scope discovery.Key) {
 	keys := []discovery.Key{scope}
 	if scope.Name == "" {
 		keys = i.Registered()
-		for _, w := range i.cfg.Mirror.Workloads() {
+		for _, w := range i.cfg.Mirror.WorkloadsAndInstances() {
 			keys = append(keys, w.Key)
 		}
 		keys = slices.DeleteFunc(keys, func(key discovery.Key) bool { return scope.Namespace != "" && key.Namespace != scope.Namespace })

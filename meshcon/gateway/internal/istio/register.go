@@ -180,11 +180,8 @@ func ours(e *networkingv1.WorkloadEntry) bool {
 
 func applied(e *networkingv1.WorkloadEntry) bool { return kube.Applied(e, "address") }
 
-// ownedBy reports whether an entry belongs to the RemoteWorkload of its name.
-func ownedBy(e *networkingv1.WorkloadEntry) bool {
-	owner := metav1.GetControllerOfNoCopy(e)
-	return owner != nil && discovery.IsWorkload(*owner) && owner.Name == e.Name
-}
+// ownedBy reports whether an entry belongs to the workload of its name.
+func ownedBy(e *networkingv1.WorkloadEntry) bool { return discovery.OwnerOf(e).Name == e.Name }
 
 // yieldEntry takes our marks off an entry that someone has applied their own over, so that it outlives the workload.
 func (i *Istio) yieldEntry(ctx context.Context, e *networkingv1.WorkloadEntry) error {

@@ -110,7 +110,7 @@ func (r *Reporter) mine(g v1alpha1.GatewayStatus) bool { return g.Name == r.Repl
 func (r *Reporter) reconcile(ctx context.Context, key discovery.Key) error {
 	w := cmp.Or(r.Mirror.Workload(key), r.Mirror.DeletingWorkload(key))
 	r.mu.Lock()
-	if w == nil {
+	if w == nil || w.IsInstance() {
 		delete(r.notes, key)
 		r.mu.Unlock()
 		return nil

@@ -15,7 +15,7 @@ import (
 // forwards to another replica, which is why no connection can loop.
 func (r *Router) Inbound(to ports.Owner, conn net.Conn) {
 	about := telemetry.Connection{
-		Flow:     telemetry.Flow{Workload: to.Workload, Path: telemetry.Inbound},
+		Flow:     telemetry.Flow{Workload: r.Mirror.Declared(to.Workload), Path: telemetry.Inbound},
 		Source:   network.Source(conn),
 		Target:   to.Port.String(),
 		Protocol: to.Port.Protocol,

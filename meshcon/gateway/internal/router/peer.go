@@ -32,12 +32,13 @@ func (r *Router) Peer(conn net.Conn) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 
-	about.Workload, about.Target, about.Caller = discovery.Key{Namespace: req.Namespace, Name: req.Workload}, req.Port.String(), sender
+	to := discovery.Key{Namespace: req.Namespace, Name: req.Workload}
+	about.Workload, about.Target, about.Caller = r.Mirror.Declared(to), req.Port.String(), sender
 	about.Protocol = req.Port.Protocol
 	c := r.begin(conn, nil, about)
 	defer r.end(c)
 	c.origin = origin
-	found, err := r.connectForwarded(c, conn, req)
+	found, err := r.connectForwarded(c, conn, to, req)
 	if err == nil {
 		err = peer.Write(conn, peer.Answer{})
 		if err == nil {
@@ -56,18 +57,18 @@ func (r *Router) Peer(conn net.Conn) {
 	}
 }
 
-func (r *Router) connectForwarded(c *call, conn net.Conn, req peer.Request) (backend.Backend, error) {
+func (r *Router) connectForwarded(c *call, conn net.Conn, to discovery.Key, req peer.Request) (backend.Backend, error) {
 	if counted, ok := conn.(*listen.Conn); ok && !counted.Assign(c.owner.String()) {
 		return backend.Backend{}, backend.OutOfDescriptors(r.Replica, c.owner)
 	}
-	if refused := r.requireReach(c, c.Workload, req.Port); refused != nil {
+	if refused := r.requireReach(c, to, req.Port); refused != nil {
 		return backend.Backend{}, refused
 	}
 	forwarded := c.request(nil)
 	forwarded.Affinity, forwarded.From = req.Affinity, cmp.Or(req.Caller, forwarded.From)
-	found, err := r.Backends.ConnectForwarded(c.ctx, c.Workload, req.Port, forwarded)
+	found, err := r.Backends.ConnectForwarded(c.ctx, to, req.Port, forwarded)
 	c.record(found)
-	r.superviseFlow(c, found, c.Workload)
+	r.superviseFlow(c, found, to)
 	return found, err
 }
 
