@@ -24,7 +24,9 @@ var client string
 
 func TestMain(m *testing.M) {
 	lab.Main(m, lab.Options{
-		Tools: []string{"curl", "dig", "python3", "node", "initdb", "postgres", "psql", "redis-server", "redis-cli", "dbus-daemon", "systemd-resolved"},
+		Tools: []string{
+			"curl", "dig", "python3", "node", "openssl", "initdb", "postgres", "psql", "pg_basebackup", "redis-server", "redis-cli", "dbus-daemon", "systemd-resolved",
+		},
 		Setup: func(l *lab.Lab) {
 			client = filepath.Join(l.TempDir(), "client")
 			build := exec.Command("go", "build", "-buildvcs=false", "-o", client, "../internal/cmd/client")

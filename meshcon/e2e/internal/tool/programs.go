@@ -78,6 +78,7 @@ var programs = []program{
 	{name: "nginx", apt: "nginx", server: true},
 	{name: "node", fit: []string{"--use-env-proxy", "--eval", ""}, conda: "nodejs=24.11.1"},
 	{name: "openssl", apt: "openssl"},
+	{name: "pg_basebackup", conda: postgres, apt: "postgresql-client"},
 	{name: "postgres", conda: postgres, apt: "postgresql", server: true},
 	{name: "promtool", apt: "prometheus", server: true},
 	{name: "psql", conda: postgres, apt: "postgresql-client"},
