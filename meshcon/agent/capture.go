@@ -6,11 +6,8 @@ import (
 	"net/netip"
 	"os/exec"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/names"
-	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
 )
 
 // A CaptureMode says whose calls an agent captures.
@@ -81,18 +78,13 @@ func checkRange(p netip.Prefix) error {
 }
 
 func (a *Agent) newCapture() *capture.Capture {
-	// The agent's own lookups can come back to it through the machine's resolver, and must not wait for a tunnel.
-	var own []string
-	for _, address := range a.parsed.addresses {
-		own = append(own, address.Host())
-	}
 	var routes []netip.Prefix
 	for _, route := range a.cfg.Capture.Routes {
 		routes = append(routes, route.Masked())
 	}
 	return capture.New(capture.Config{
 		Routes: routes, Range: a.cfg.Capture.Range.Masked(),
-		Namespace: a.parsed.namespace, Cluster: a.tunnels, Exempt: dial.Exempt(httpproxy.FromEnvironment().NoProxy, own...),
+		Namespace: a.parsed.namespace, Cluster: a.tunnels,
 		Dialer: a.dialer, App: a.parsed.app, Registry: a.registry, Log: a.log,
 	})
 }

@@ -91,6 +91,13 @@ func TestACapturedCommand(t *testing.T) {
 		w.Must(lab.Is(status, 127))
 	})
 
+	each("has its own copies of ssh's includes", func(w *world, m *machine) {
+		// The sandbox has one user, so it cannot show the refusal that these prevent.
+		const include = "/etc/ssh/ssh_config.d/site.conf"
+		m.write(include, "Port 2222\n")
+		w.wantOutput(m.wrapped()("sh", "-ec", `cat "$0"; stat -f -c %T "$0"; stat -c %a "$0"`, include), "Port 2222\ntmpfs\n644")
+	})
+
 	each("stays root if it was", func(w *world, m *machine) {
 		p := m.wrapped()("sh", "-ec", `readlink /proc/self/ns/user; "$0" call tcp app:80`, client)
 		p.Privileged = true

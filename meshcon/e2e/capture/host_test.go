@@ -60,6 +60,9 @@ func TestACapturedHost(t *testing.T) {
 		}
 		resolved := m.startResolved()
 		w.waitOutput(m.plain("sh", "-c", "grep -o meshcon.internal /etc/resolv.conf"), "meshcon.internal")
+		m.asRoot("sh", "-ec", `dbus-send --system --print-reply --dest=org.freedesktop.resolve1 /org/freedesktop/resolve1 \
+			org.freedesktop.resolve1.Manager.RevertLink "int32:$(ip -o link show meshcon0 | cut -d: -f1)"`)
+		w.waitOutput(m.plain("sh", "-c", "grep -o meshcon.internal /etc/resolv.conf"), "meshcon.internal")
 		resolved.Stop()
 		m.asRoot("rm", "-rf", "/run/systemd/resolve/netif")
 		resolved.Start()
@@ -80,6 +83,20 @@ func TestACapturedHost(t *testing.T) {
 		w.wantText(m.plain("dig", w.name("app")).Output(), "SERVFAIL")
 		m.wantNeverAsked(w.name("app"))
 		w.wantOutput(m.plain("curl", "-sS", m.web), "outside")
+	})
+
+	each("looks its gateway up outside, though that has a cluster name's form", func(w *world, m *machine) {
+		m.startResolved()
+		front := fmt.Sprint(w.Port())
+		w.Node().ServeOn(lab.RelayTo(w.replica.Addr()), m.router.String()+":"+front)
+		m.captureHost("--gateway", "docs."+w.shop+":"+front)
+		w.waitOutput(call(m), "app")
+	})
+
+	each("warns if lookups pass it by", func(w *world, m *machine) {
+		w.serveDNS(m.Host, "127.0.0.2:53", m.answer)
+		m.write("/etc/resolv.conf", "nameserver 127.0.0.2\n")
+		m.captureHost().WaitLog("lookups do not reach the agent")
 	})
 
 	each("chooses a range that the machine does not use", func(w *world, m *machine) {

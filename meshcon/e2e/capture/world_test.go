@@ -25,7 +25,8 @@ var client string
 func TestMain(m *testing.M) {
 	lab.Main(m, lab.Options{
 		Tools: []string{
-			"curl", "dig", "python3", "node", "openssl", "initdb", "postgres", "psql", "pg_basebackup", "redis-server", "redis-cli", "dbus-daemon", "systemd-resolved",
+			"curl", "dig", "python3", "node", "openssl", "initdb", "postgres", "psql", "pg_basebackup", "redis-server", "redis-cli", "dbus-daemon", "dbus-send",
+			"systemd-resolved",
 		},
 		Setup: func(l *lab.Lab) {
 			client = filepath.Join(l.TempDir(), "client")

@@ -27,7 +27,7 @@ func TestAStandbyIsReachedOnlyByItsOwnName(t *testing.T) {
 
 	// The workload's policies hold at a machine's own address too.
 	standby := ztunnel.WaitApp(s.shop, "db-1", 80, "db-1")["db-1"]
-	s.object(s.shop, "security/AuthorizationPolicy", "closed", "{selector: {matchLabels: {role: primary}}, action: DENY, rules: [{}]}")
+	s.object(s.shop, authorization, "closed", "{selector: {matchLabels: {role: primary}}, action: DENY, rules: [{}]}")
 	s.Eventually("the policy to refuse the call", func() error { return fails(ztunnel.Reaches("db-1", standby)) })
 
 	s.DeleteMachine(s.shop, "db-1")

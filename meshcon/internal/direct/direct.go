@@ -7,12 +7,19 @@ package direct
 import (
 	"context"
 	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 )
 
-// Mark is "mesh" in ASCII.
-const Mark = 0x6d657368
+// Mark has none of the bits by which kube-proxy, CNI plugins and Tailscale choose packets to masquerade or drop.
+const Mark = 0x6d
+
+// maxNames bounds the names that are remembered. An agent has a few: its gateways, its proxy, its source of tokens.
+const maxNames = 256
 
 // marking is global because routing rules apply to the whole process.
 var marking atomic.Bool
@@ -25,8 +32,41 @@ func Dialer() net.Dialer { return net.Dialer{Control: control, Resolver: Resolve
 
 // Dial is the DialContext of [Dialer].
 func Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	host, _, _ := net.SplitHostPort(address) // the dial reports a mistake
+	remember(host)
 	dialer := Dialer()
 	return dialer.DialContext(ctx, network, address)
+}
+
+// LookupHost is the LookupHost of [Resolver].
+func LookupHost(ctx context.Context, host string) ([]string, error) {
+	remember(host)
+	return Resolver().LookupHost(ctx, host)
+}
+
+var own struct {
+	sync.Mutex
+	names []string
+}
+
+func remember(host string) {
+	if _, err := netip.ParseAddr(host); err == nil {
+		return
+	}
+	name := strings.TrimSuffix(strings.ToLower(host), ".")
+	own.Lock()
+	defer own.Unlock()
+	if len(own.names) < maxNames && !slices.Contains(own.names, name) {
+		own.names = append(own.names, name)
+	}
+}
+
+// IsOwn reports whether [Dial] or [LookupHost] has had this name, which is in lower case. A lookup
+// loses its mark at a local nameserver, so the capture must know it by its name when it comes back.
+func IsOwn(name string) bool {
+	own.Lock()
+	defer own.Unlock()
+	return slices.Contains(own.names, name)
 }
 
 // Resolver returns a resolver whose queries are never captured.

@@ -25,7 +25,6 @@ type Config struct {
 	// Namespace is the workload's own.
 	Namespace string
 	Cluster   resolver.Cluster
-	Exempt    dial.Exemptions
 	Dialer    *dial.Dialer
 	// App is told when the app's loopback has moved.
 	App      *app.Dialer

@@ -22,8 +22,8 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 )
 
-// reopenDelay is the pause before each attempt to make a lost device again.
-const reopenDelay = time.Second
+// retryDelay is the pause before each attempt to make a lost device again, or to check DNS.
+const retryDelay = time.Second
 
 // CheckSystem fails on any system but Linux.
 func CheckSystem() error { return nil }
@@ -87,6 +87,7 @@ func (c *Capture) StartHost(ctx context.Context) error {
 			return err
 		}
 		c.cfg.Log.Info("capturing this machine", "device", tun.Name, "range", h.Ranges.V4.String())
+		c.running.Go(func() { c.checkDNS(ctx, e.dns) })
 		c.running.Go(func() {
 			defer file.Close()
 			for stack != nil {
@@ -97,6 +98,18 @@ func (c *Capture) StartHost(ctx context.Context) error {
 		})
 		return nil
 	})
+}
+
+// checkDNS warns if the machine's lookups pass the agent by, as those do that are bound to an interface.
+func (c *Capture) checkDNS(ctx context.Context, dns *resolver.Server) {
+	const attempts = 3 // a local nameserver may still be starting
+	for range attempts {
+		if !retry.Sleep(ctx, retryDelay) || dns.Reached(ctx) || ctx.Err() != nil {
+			return
+		}
+	}
+	c.cfg.Log.Warn("this machine's lookups do not reach the agent, so cluster names go to its nameservers and do not resolve: " +
+		"name one in resolv.conf by an address that is not link-local, or use --capture command")
 }
 
 // attach leads the machine's traffic to a new stack. If it fails, it closes h.
@@ -131,7 +144,7 @@ func serveHost(ctx context.Context, h *host.Host, stack *netstack.Stack, e *engi
 func (c *Capture) reopen(ctx context.Context, e *engine) *netstack.Stack {
 	const message = "the capture's device was lost, and cannot be made again"
 	var logged once.Causes
-	for retry.Sleep(ctx, reopenDelay) {
+	for retry.Sleep(ctx, retryDelay) {
 		var stack *netstack.Stack
 		h, err := host.Open(e.ranges, c.cfg.Routes, c.cfg.Log)
 		if err == nil {
@@ -182,7 +195,7 @@ func (c *Capture) newEngine(ranges names.Ranges, book *names.Book, nameservers f
 	return &engine{
 		ranges: ranges, book: book, routes: c.cfg.Routes, nameservers: nameservers, dialer: c.cfg.Dialer, log: c.cfg.Log,
 		dns: resolver.New(resolver.Config{
-			Cluster: c.cfg.Cluster, Namespace: c.cfg.Namespace, Exempt: c.cfg.Exempt,
+			Cluster: c.cfg.Cluster, Namespace: c.cfg.Namespace, Earlier: book.Namespaces(), Exempt: c.cfg.Dialer.Exempt,
 			Ranges: ranges, Book: book, Nameservers: nameservers, Count: c.count, Log: c.cfg.Log,
 		}),
 	}

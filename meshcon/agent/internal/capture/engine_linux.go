@@ -61,9 +61,11 @@ func (e *engine) run(ctx context.Context, stack *netstack.Stack) {
 	defer e.carried.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	newMux := func(table *datagram.Table) *datagram.Mux {
-		return &datagram.Mux{Table: table, Send: stack.Send, Refused: stack.Reject, Handle: func(f *datagram.Flow) { e.carryFlow(ctx, f) }}
+		return &datagram.Mux{Table: table, Send: stack.Send, Handle: func(f *datagram.Flow) { e.carryFlow(ctx, stack, f) }}
 	}
 	calls, others := newMux(e.dialer.Calls.Flows), newMux(e.dialer.Others.Flows)
+	// An outside flow is reset when its host refuses it. One into the cluster is also reset by a rollout, which is no error.
+	others.Refused = stack.Reject
 	err := stack.Run(ctx, netstack.Handlers{
 		TCP: func(r *netstack.Request) { e.connect(ctx, r) },
 		UDP: func(key datagram.Key, payload []byte) {
@@ -109,10 +111,13 @@ func (e *engine) connect(ctx context.Context, r *netstack.Request) {
 	backend.Carry(ctx, relay.NewCaller(conn, nil), e.carried.Done)
 }
 
-func (e *engine) carryFlow(ctx context.Context, flow *datagram.Flow) {
+func (e *engine) carryFlow(ctx context.Context, stack *netstack.Stack, flow *datagram.Flow) {
 	caller := relay.NewCaller(flow, nil)
 	backend, err := e.dial(ctx, flow.Key().Local, tunnel.UDP, caller)
 	if err != nil {
+		if e.destination(flow.Key().Local) != toOutside {
+			stack.Reject(flow.Key())
+		}
 		flow.Reset()
 		return
 	}

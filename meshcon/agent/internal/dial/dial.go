@@ -145,7 +145,7 @@ func ExternalName(err error) (host string, ok bool) {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return host, addr.IsGlobalUnicast()
 	}
-	return host, tunnel.IsDomain(host) && host != "localhost"
+	return host, tunnel.IsDomain(host) && !strings.HasSuffix("."+host, ".localhost")
 }
 
 // InCluster reports whether host is a cluster name. That can depend on the workload's

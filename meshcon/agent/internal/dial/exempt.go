@@ -13,13 +13,9 @@ type Exemptions struct {
 	suffixes []string // each starts with a dot
 }
 
-// Exempt reads a list in the form of NO_PROXY, where example.com also stands for the names
-// under it. The other hosts are exempt by their exact names.
-func Exempt(noProxy string, others ...string) Exemptions {
+// Exempt reads a list in the form of NO_PROXY, where example.com also stands for the names under it.
+func Exempt(noProxy string) Exemptions {
 	var e Exemptions
-	for _, host := range others {
-		e.hosts = append(e.hosts, normal(host))
-	}
 	for _, entry := range strings.FieldsFunc(noProxy, func(r rune) bool { return r == ',' || r == ' ' || r == '\t' }) {
 		if host, _, err := net.SplitHostPort(entry); err == nil {
 			entry = host // a lookup has no port to compare

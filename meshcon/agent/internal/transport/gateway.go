@@ -26,9 +26,6 @@ type Address struct {
 	webSocket  *url.URL // nil for plain TCP
 }
 
-// Host returns the name or address that is dialled.
-func (a Address) Host() string { return a.host }
-
 // ParseAddress reads HOST[:PORT], or a wss:// or ws:// URL.
 func ParseAddress(s string) (Address, error) {
 	const forms = "write HOST:PORT or wss://HOST[:PORT]/PATH"

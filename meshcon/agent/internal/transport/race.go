@@ -63,7 +63,7 @@ func dialSpread(ctx context.Context, addr string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ips, err := direct.Resolver().LookupHost(ctx, host)
+	ips, err := direct.LookupHost(ctx, host)
 	if err != nil {
 		return nil, err
 	}

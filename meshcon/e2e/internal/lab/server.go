@@ -95,7 +95,12 @@ func (l *Lab) Relay(target string) *Server {
 // Relay is [Lab.Relay] on this host, such as a pod's address that a Remote can dial.
 func (h *Host) Relay(target string) *Server {
 	h.lab.t.Helper()
-	return h.Serve(func(in net.Conn) {
+	return h.Serve(RelayTo(target))
+}
+
+// RelayTo returns the handler of a [Lab.Relay].
+func RelayTo(target string) func(net.Conn) {
+	return func(in net.Conn) {
 		out, err := net.Dial("tcp", target)
 		if err != nil {
 			return
@@ -106,5 +111,5 @@ func (h *Host) Relay(target string) *Server {
 			in.Close()
 		}()
 		_, _ = io.Copy(out, in)
-	})
+	}
 }

@@ -68,6 +68,7 @@ var programs = []program{
 	{name: "chromium", apt: "chromium"},
 	{name: "curl", apt: "curl"},
 	{name: "dbus-daemon", apt: "dbus-daemon"},
+	{name: "dbus-send", apt: "dbus-bin"},
 	{name: "dig", apt: "bind9-dnsutils"},
 	{name: "haproxy", apt: "haproxy", server: true, noTest: true},
 	{name: "initdb", conda: postgres, apt: "postgresql", server: true},

@@ -27,18 +27,16 @@ var resolvedStub = netip.MustParseAddrPort("127.0.0.53:53")
 type resolved struct {
 	device *tun.Device
 	bus    *dbus.Conn
-	// The settings were last given to this process, with so many domains.
-	owner   string
-	domains int
 }
 
-// apply has resolved, if it runs, send the agent the names under domains. That list only grows.
+// apply has resolved, if it runs, send the agent the names under domains.
+// It reads the settings back each time, since NetworkManager clears those of a link that is not its own.
 func (r *resolved) apply(domains []string) (running bool, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), busTimeout)
 	defer cancel()
 	owner := r.find(ctx)
-	if owner == "" || owner == r.owner && len(domains) == r.domains {
-		return owner != "", nil
+	if owner == "" {
+		return false, nil
 	}
 	type server struct {
 		Family  int32
@@ -53,6 +51,9 @@ func (r *resolved) apply(domains []string) (running bool, err error) {
 		list = append(list, domain{name, true})
 	}
 	manager := r.bus.Object(owner, "/org/freedesktop/resolve1")
+	if r.count(ctx, manager, "DNS") == 1 && r.count(ctx, manager, "Domains") == len(list) {
+		return true, nil
+	}
 	set := func(setting string, value any) error {
 		return manager.CallWithContext(ctx, resolvedName+".Manager.SetLink"+setting, 0, int32(r.device.Index), value).Err
 	}
@@ -64,8 +65,17 @@ func (r *resolved) apply(domains []string) (running bool, err error) {
 	if err != nil {
 		return true, fmt.Errorf("systemd-resolved does not take the settings of %s: run the agent as root, or let polkit allow its user %s.set-*: %w", tun.Name, resolvedName, err)
 	}
-	r.owner, r.domains = owner, len(domains)
 	return true, nil
+}
+
+// count returns the length of one of our link's lists, or 0 if it cannot be read.
+func (r *resolved) count(ctx context.Context, manager dbus.BusObject, property string) int {
+	var link dbus.ObjectPath
+	var list []any
+	if manager.CallWithContext(ctx, resolvedName+".Manager.GetLink", 0, int32(r.device.Index)).Store(&link) == nil {
+		_ = r.bus.Object(manager.Destination(), link).CallWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, resolvedName+".Link", property).Store(&list)
+	}
+	return len(list)
 }
 
 // find returns the bus name of the resolved that serves this network namespace, or nothing.

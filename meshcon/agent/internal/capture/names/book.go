@@ -4,6 +4,8 @@ import (
 	"errors"
 	"hash/crc32"
 	"net/netip"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -102,6 +104,17 @@ func (b *Book) Confirmed(name string) ([]netip.Addr, time.Time) {
 	}
 	e.used = time.Now()
 	return b.ranges.addresses(e.slot), e.confirmed
+}
+
+// Namespaces returns those of all its names.
+func (b *Book) Namespaces() (namespaces []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for name := range b.byName {
+		namespaces = append(namespaces, name[strings.LastIndexByte(name, '.')+1:])
+	}
+	slices.Sort(namespaces)
+	return slices.Compact(namespaces)
 }
 
 // Name returns the name that has an address.

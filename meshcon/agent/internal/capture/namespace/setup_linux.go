@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -25,6 +26,10 @@ const (
 
 // lookupSockets lead the C library to daemons that would look names up outside the namespace.
 var lookupSockets = []string{"/var/run/nscd/socket", "/run/systemd/resolve/io.systemd.Resolve"}
+
+// sshIncludes must be root's or the user's, or ssh and git refuse to run. In a user namespace
+// root's files seem to be nobody's, so the command gets copies.
+var sshIncludes = []string{"/etc/ssh/ssh_config.d/*", "/etc/crypto-policies/back-ends/openssh.config"}
 
 // Both roles need nothing of the program's main, so they take over before that. An init function
 // also stays on one thread, which matters since capabilities belong to a thread.
@@ -54,7 +59,7 @@ func becomeCommand(agent *channel, path string, argv []string) error {
 	if err != nil {
 		return err
 	}
-	if err := setUpMounts(o.ResolvConf); err != nil {
+	if err := setUpMounts(o); err != nil {
 		return err
 	}
 	if o.OwnUser {
@@ -94,7 +99,7 @@ func setUpNetwork(o order) (*tun.Device, error) {
 	return device, device.Route(unix.RT_TABLE_MAIN, append(tun.Everything(), device.Ranges.All()...)...)
 }
 
-func setUpMounts(resolvConf string) error {
+func setUpMounts(o order) error {
 	// The machine's later mounts show inside, and ours do not show outside.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("setting up the namespace's mounts: %w", err)
@@ -104,13 +109,31 @@ func setUpMounts(resolvConf string) error {
 			return err
 		}
 	}
-	// The text stands in a file system of its own, so that nothing is left behind. Any folder can hold that for a moment.
+	texts := map[string][]byte{resolver.ConfPath: []byte(o.ResolvConf)}
+	for _, pattern := range sshIncludes {
+		paths, _ := filepath.Glob(pattern) // the patterns are well formed
+		for _, path := range paths {
+			if text, err := os.ReadFile(path); err == nil && o.OwnUser {
+				texts[path] = text
+			}
+		}
+	}
+	return coverWithTexts(texts)
+}
+
+// coverWithTexts keeps the texts in a file system of their own, so that nothing is left behind. Any folder can hold that for a moment.
+func coverWithTexts(texts map[string][]byte) error {
 	scratch := filepath.Dir(tun.Path)
 	if err := unix.Mount("tmpfs", scratch, "tmpfs", 0, ""); err != nil {
 		return fmt.Errorf("mounting a tmpfs: %w", err)
 	}
-	file := filepath.Join(scratch, "resolv.conf")
-	return cmp.Or(os.WriteFile(file, []byte(resolvConf), 0), os.Chmod(file, 0o644), cover(resolver.ConfPath, file), unix.Unmount(scratch, unix.MNT_DETACH))
+	for path, text := range texts {
+		file := filepath.Join(scratch, url.PathEscape(path))
+		if err := cmp.Or(os.WriteFile(file, text, 0o600), os.Chmod(file, 0o644), cover(path, file)); err != nil {
+			return err
+		}
+	}
+	return os.NewSyscallError("umount", unix.Unmount(scratch, unix.MNT_DETACH))
 }
 
 // cover shows another file at path, if there is one.

@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	dns "golang.org/x/net/dns/dnsmessage"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/names"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
+	"github.com/meshcon/meshcon/meshcon/internal/direct"
 	"github.com/meshcon/meshcon/meshcon/internal/once"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
@@ -28,6 +31,8 @@ const (
 	// SearchDomain stands first in the search path, so that a name of one label is tried in the cluster first.
 	// It serves no longer name: under a pod's search path, a Service named com would take github.com.
 	SearchDomain = "meshcon.internal"
+	// testName is that of no Service.
+	testName = "capture.test." + SearchDomain
 
 	// ttl is how long a client, and then the agent, may go on using an answer.
 	ttl = 5 * time.Second
@@ -58,8 +63,9 @@ type Cluster interface {
 // Config describes a [Server].
 type Config struct {
 	Cluster Cluster
-	// Namespace is the workload's own.
+	// Namespace is the workload's own, and Earlier those that it has called in earlier runs.
 	Namespace string
+	Earlier   []string
 	Exempt    dial.Exemptions
 	Ranges    names.Ranges
 	Book      *names.Book
@@ -76,6 +82,7 @@ type Server struct {
 	pending                    sync.WaitGroup
 	logged                     once.Causes
 	warnings                   *rate.Limiter
+	reached                    atomic.Bool // a query for testName has come
 }
 
 // New returns a server, which listens nowhere by itself.
@@ -86,13 +93,21 @@ func New(cfg Config) *Server {
 	}
 }
 
-// Profile returns what is known of the workload. Before the first tunnel that is only its namespace.
+// Profile returns what is known of the workload. Before the first tunnel that is only some namespaces.
 func (s *Server) Profile() tunnel.Profile {
 	profile, known := s.cfg.Cluster.KnownProfile()
 	if !known {
-		return tunnel.Profile{ClusterDomain: "cluster.local", Namespaces: []string{s.cfg.Namespace}}
+		return tunnel.Profile{ClusterDomain: "cluster.local", Namespaces: append([]string{s.cfg.Namespace}, s.cfg.Earlier...)}
 	}
 	return profile
+}
+
+// Reached looks a name up as a program on this machine would, and reports whether that query came here.
+func (s *Server) Reached(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, forwardTimeout)
+	defer cancel()
+	_, _ = net.DefaultResolver.LookupHost(ctx, testName+".") // it has no address
+	return s.reached.Load()
 }
 
 // A job makes the reply to a query. It needs one of the slots if it may wait.
@@ -109,6 +124,9 @@ func (s *Server) plan(message []byte, server netip.AddrPort, network string) job
 	}
 	now := func(code dns.RCode, result Result, answers ...dns.ResourceBody) job {
 		return job{reply: func(context.Context) ([]byte, Result) { return q.reply(code, answers...), result }}
+	}
+	if q.name == testName {
+		s.reached.Store(true)
 	}
 	profile := s.Profile()
 	if addr, ok := reversed(q.name); ok && q.standard() && s.cfg.Ranges.Contains(addr) {
@@ -136,7 +154,7 @@ func (s *Server) plan(message []byte, server netip.AddrPort, network string) job
 func (s *Server) serviceName(q query, profile tunnel.Profile) (name string, inside bool) {
 	name, searched := strings.CutSuffix(q.name, "."+SearchDomain)
 	single := !strings.Contains(name, ".")
-	wanted := profile.InCluster(name) && !s.cfg.Exempt.Has(name)
+	wanted := profile.InCluster(name) && !s.cfg.Exempt.Has(name) && !direct.IsOwn(name)
 	switch {
 	case q.name == SearchDomain || searched && (!single || !wanted):
 		return "", true // the client goes on to the name as it was typed
