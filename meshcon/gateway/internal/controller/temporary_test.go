@@ -38,7 +38,7 @@ func (r *rig) expectFullWait(name string) {
 }
 
 func TestOnlyAWorkloadThatIsMarkedTemporaryIsDeleted(t *testing.T) {
-	test(t, func(t *testing.T, r *rig) {
+	test(t, func(_ *testing.T, r *rig) {
 		r.apply("marked", temporary)
 		r.apply("plain")
 		r.apply("false", temporary, func(w *v1alpha1.RemoteWorkload) { w.Labels[v1alpha1.LabelTemporary] = "false" })
@@ -54,7 +54,7 @@ func TestOnlyAWorkloadThatIsMarkedTemporaryIsDeleted(t *testing.T) {
 }
 
 func TestATunnelOnAnyReplicaKeepsATemporaryWorkload(t *testing.T) {
-	test(t, func(t *testing.T, r *rig) {
+	test(t, func(_ *testing.T, r *rig) {
 		r.apply("tmp", temporary)
 		r.start()
 		r.expectAfter(9*time.Minute, "tmp", true)
@@ -95,7 +95,7 @@ func TestTheTenMinutesStartAgain(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			test(t, func(t *testing.T, r *rig) {
+			test(t, func(_ *testing.T, r *rig) {
 				r.apply("tmp", temporary)
 				r.start()
 				r.expectAfter(9*time.Minute, "tmp", true)
