@@ -14,6 +14,9 @@ import (
 	"testing"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/app"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 	"github.com/meshcon/meshcon/meshcon/internal/invitation"
@@ -97,6 +100,8 @@ func TestMachinesEnrol(t *testing.T) {
 	w.site("a bad invitation is told apart, and costs the API server nothing", "bad", badInvitations)
 	w.site("a name passes to another machine only with --replace", "swap", replaceAMachine)
 	w.site("enrolment survives kill -9", "kill", killWhileEnrolling)
+	w.site("enrolment survives a full disk", "full", fullDisk)
+	w.site("status and doctor show who is away, and who was cloned", "seen", machinesInStatus)
 	w.site("invite says what is wrong", "wrong", badInvites)
 }
 
@@ -262,6 +267,91 @@ func killWhileEnrolling(s *site) {
 		}
 	}
 	s.serving(m)
+}
+
+func fullDisk(s *site) {
+	m := s.machine(s.invite(), "v1")
+	disk := filepath.Dir(m.StateDir)
+	administer := func(program string, args ...string) {
+		p := s.Command(program, args...) // in the lab's own mount namespace
+		p.Privileged = true
+		p.Output()
+	}
+	administer("mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", disk)
+	defer administer("umount", "--lazy", disk)
+	filler := filepath.Join(disk, "filler")
+	fill := func() {
+		s.Must(lab.Is(errors.Is(os.WriteFile(filler, make([]byte, 1<<20), 0o600), syscall.ENOSPC), true))
+	}
+
+	fill()
+	s.fails(m.Process, "no space left", "the invitation is still unused")
+	s.Must(lab.Is(s.GetMachine(s.shop, s.first()).Spec.Key, nil))
+	s.Must(os.Remove(filler))
+	s.serving(m)
+	fill()
+	s.serving(m)
+}
+
+func machinesInStatus(s *site) {
+	s.waitReport("doctor", "no machine has been invited")
+	m := s.machine(s.invite(), "v1")
+	row := "seen-0 " + s.shop + "/seen "
+	s.waitReport("status", row+"Invited 0 never")
+	s.serving(m)
+	s.waitReport("status", row+"Online 1 now")
+	s.waitReport("doctor", "ok machines 1 machine enrolled")
+
+	clone := s.machine("", "clone")
+	s.Command("cp", "-a", m.StateDir, clone.StateDir).Output()
+	s.serving(clone)
+	s.waitReport("status", row+"Duplicated 2 now")
+	s.waitReport("doctor", "warn machines 2 agents share the key of machine seen-0", "0 failed")
+	s.wantText(s.report("doctor", "-n", s.shop), "2 agents share the key of machine seen-0")
+	s.web.WaitApp(s.addr(), "v1", "clone")
+
+	clone.Stop()
+	m.Stop()
+	s.waitReport("status", row+"Offline 0", "s ago")
+	s.wantText(s.report("status", "-n", s.shop), row+"Offline")
+	s.wantText(s.report("status", "-n", s.shop, "-o", "json"), `"name": "seen-0", "state": "Offline"`, `"lastSeen": "`)
+	s.waitReport("doctor", "machine seen-0 is offline, and was last seen", "--state-dir")
+	s.Must(lab.Is(s.GetMachine(s.shop, s.first()).Status.LastSeen != nil, true))
+}
+
+// Helm does not upgrade CRDs, and some upgrade only the image. This test changes the cluster's CRDs, so it runs alone.
+func TestAGatewayThatCannotReadRemoteInstancesServesAllElse(t *testing.T) {
+	lab.Alone(t)
+	w := install(t)
+	applyCRD := func() { w.ApplyFiles("", w.Checkout+"/manifests/crds/*_remoteinstances.yaml") }
+	w.kubectl("default", "delete", "crd/remoteinstances.meshcon.io")
+	defer applyCRD()
+	roles := w.Client.RbacV1().Roles(w.shop)
+	role, err := roles.Get(t.Context(), "meshcon:"+w.gateway.Namespace, metav1.GetOptions{})
+	w.Must(err)
+	rules := role.Rules
+	role.Rules = slices.DeleteFunc(slices.Clone(rules), func(r rbacv1.PolicyRule) bool { return slices.Contains(r.Resources, "remoteinstances") })
+	role, err = roles.Update(t.Context(), role, metav1.UpdateOptions{})
+	w.Must(err)
+
+	w.replica = w.gateway.StartReplica()
+	w.replica.WaitLog("no CRD for RemoteInstances", "manifests/crds")
+	w.replica.WaitLog("may not watch RemoteInstances", "chart")
+	w.Workload(w.shop, "hello", httpPort)
+	w.instance("hello", "v1")
+	w.Pod(w.shop, "web").WaitApp(w.ServiceAddr(w.shop, "hello", 80), "v1")
+
+	w.site("and enrols machines once that is mended", "db", func(s *site) {
+		s.waitReport("doctor", "warn crd the cluster does not serve RemoteInstances", "warn rights", "may not patch remoteinstances")
+		s.fails(s.gateway.InviteCommand(s.shop, s.name, s.first()), "manifests/crds")
+		applyCRD()
+		m := s.machine(s.invite(), "v1")
+		m.Start().WaitLog("will keep trying", "may not watch RemoteInstances")
+		role.Rules = rules
+		_, err = roles.Update(t.Context(), role, metav1.UpdateOptions{})
+		s.Must(err)
+		s.web.WaitApp(s.addr(), "v1")
+	})
 }
 
 func badInvites(s *site) {

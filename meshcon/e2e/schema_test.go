@@ -29,6 +29,8 @@ func TestTheSchemaRefusesWhatCannotWork(t *testing.T) {
 		{"hello", []string{"ports: [{name: a, port: 65536}]"}, "spec.ports[0].port"},
 		{"hello", []string{"ports: [{name: HTTP, port: 80}]"}, "spec.ports[0].name"},
 		{"hello", []string{"principals: [{}]"}, "exactly one of"},
+		{"hello", []string{"principals: [{enrolled: false}]"}, "exactly one of"},
+		{"hello", []string{"principals: [{serviceAccount: a, enrolled: true}]"}, "exactly one of"},
 		{"hello", []string{"principals: [{serviceAccount: a, google: a@example.com}]"}, "exactly one of"},
 		{"hello", []string{`principals: [{oidc: {issuer: "https://id.example.com"}}]`}, "add one to claims"},
 		{"hello", []string{`principals: [{oidc: {issuer: "https://id.example.com", claims: {}}}]`}, "add one to claims"},

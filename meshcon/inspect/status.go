@@ -31,6 +31,7 @@ type workloadSummary struct {
 	Message        string                `json:"message"`
 	ReadyInstances int32                 `json:"readyInstances"`
 	Instances      []plan.Instance       `json:"instances"`
+	Machines       []plan.Machine        `json:"machines,omitempty"`
 	Service        string                `json:"service,omitempty"`
 	Ports          []v1alpha1.Port       `json:"ports,omitempty"`
 	Registration   v1alpha1.Registration `json:"registration"`
@@ -60,7 +61,7 @@ func Names(ctx context.Context, o Options) (names []types.NamespacedName, err er
 	return names, err
 }
 
-// Status writes a table of the RemoteWorkloads.
+// Status writes a table of the RemoteWorkloads, and one of their machines.
 func Status(ctx context.Context, o Options) error {
 	workloads, err := listWorkloads(ctx, o)
 	if err != nil {
@@ -74,15 +75,16 @@ func Status(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	machines := o.listMachines(ctx, o.Namespace, trimmed...)
 	summaries := make([]workloadSummary, len(workloads))
 	for i := range workloads {
-		summaries[i] = summarize(&workloads[i], running)
+		summaries[i] = summarize(&workloads[i], machines, running)
 	}
 	switch {
 	case o.JSON:
 		return writeJSON(o.Out, summaries)
 	case len(summaries) > 0:
-		return writeTable(o.Out, statusRows(summaries, o.Namespace == ""))
+		return cmp.Or(writeTable(o.Out, statusRows(summaries, o.Namespace == "")), writeMachines(o.Out, summaries...))
 	case o.Namespace == "":
 		_, err = fmt.Fprintln(o.Out, "No RemoteWorkloads in any namespace.")
 	default:
@@ -91,14 +93,15 @@ func Status(ctx context.Context, o Options) error {
 	return err
 }
 
-func summarize(object *v1alpha1.RemoteWorkload, running []string) workloadSummary {
+func summarize(object *v1alpha1.RemoteWorkload, machines []v1alpha1.RemoteInstance, running []string) workloadSummary {
 	w := discovery.TrimWorkload(object)
 	r := plan.ReadinessOf(w, running)
 	s := workloadSummary{
 		Namespace: w.Namespace, Name: w.Name, Created: object.CreationTimestamp.UTC(),
 		Ready: r.Ready, Unconfirmed: r.Ready && running == nil, Reason: r.Reason, Message: r.Message,
 		ReadyInstances: r.ReadyInstances, Instances: plan.Instances(r.Gateways),
-		Ports: w.Spec.Ports, Registration: w.Spec.Registration,
+		Machines: plan.Machines(machines, w.Key, r.Gateways, time.Now()),
+		Ports:    w.Spec.Ports, Registration: w.Spec.Registration,
 	}
 	if len(s.Ports) > 0 {
 		s.Service = w.Service().Name

@@ -46,15 +46,16 @@ func Describe(ctx context.Context, o Options, workload types.NamespacedName) err
 	if err != nil {
 		return err
 	}
+	machines := o.listMachines(ctx, w.Namespace, discovery.TrimWorkload(w))
 	d := workloadDetail{
-		workloadSummary: summarize(w, running), Spec: w.Spec, Conditions: w.Status.Conditions,
+		workloadSummary: summarize(w, machines, running), Spec: w.Spec, Conditions: w.Status.Conditions,
 		LastRefusal: plan.LastRefusal(w.Status.Gateways), CloudRun: plan.LastCloudRunAnswer(w.Status.Gateways),
 	}
 	d.markOutdated()
 	if o.JSON {
 		return writeJSON(o.Out, d)
 	}
-	if err := writeTable(o.Out, d.fields()); err != nil || len(d.Instances) == 0 {
+	if err := cmp.Or(writeTable(o.Out, d.fields()), writeMachines(o.Out, d.workloadSummary)); err != nil || len(d.Instances) == 0 {
 		return err
 	}
 	rows := [][]string{{}, {"INSTANCE", "ID", "READY", "PORTS", "REPLICAS", "REASON"}}

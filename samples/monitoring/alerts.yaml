@@ -47,7 +47,7 @@ groups:
           summary: Over one connection in twenty reaches no backend.
           description: The access log names the target and the cause of each.
       - alert: MeshconTunnelsRefused
-        expr: sum by (reason) (rate(meshcon_gateway_tunnel_refusals_total{reason=~"not_principal|token_expired|unverifiable|limit"}[5m])) > 0
+        expr: sum by (reason) (rate(meshcon_gateway_tunnel_refusals_total{reason=~"not_principal|not_enrolled|token_expired|unverifiable|limit"}[5m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

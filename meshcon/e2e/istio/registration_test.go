@@ -262,3 +262,16 @@ func TestMeshCallersSeeNoFailureWhileTheOnlyReplicaIsReplaced(t *testing.T) {
 	s.Must(err)
 	s.Must(lab.Is(after.UID, before.UID))
 }
+
+func TestAnEnrolledMachineGetsItsWorkloadsIdentity(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.Workload(s.shop, "hello", httpPort, lab.Enrolled)
+	s.gateway.StartMachine(s.vm, s.shop, "hello", "vm-1", "--port", "http="+s.vm.App("v1").Addr)
+	web, ways := s.caller("web"), s.ways("hello")
+	s.waitReaches(web, "v1", ways)
+
+	conn := s.open(web, ways["HBONE"])
+	s.DeleteMachine(s.shop, "vm-1")
+	s.waitClosed(conn)
+}

@@ -42,6 +42,11 @@ func (w *Workload) AdmitsMachines() bool {
 	return w != nil && slices.ContainsFunc(w.Spec.Principals, func(p v1alpha1.Principal) bool { return p.Enrolled })
 }
 
+// AdmitsOnlyMachines reports whether that is its only principal, so that no token is of any use.
+func (w *Workload) AdmitsOnlyMachines() bool {
+	return w.AdmitsMachines() && len(w.Spec.Principals) == 1
+}
+
 // Machine returns a RemoteInstance, unless it is being deleted.
 func (m *Mirror) Machine(key Key) *Machine { return get(m, &m.machines, key) }
 

@@ -193,6 +193,9 @@ func noAgent(w *discovery.Workload, gateways []v1alpha1.GatewayStatus) string {
 	if len(w.Spec.Principals) == 0 {
 		return "no agent may connect: add its identity to spec.principals"
 	}
+	if w.AdmitsOnlyMachines() {
+		return "no agent is connected: start " + StartAgent(w)
+	}
 	return fmt.Sprintf("no agent is connected: start meshcon-agent with --workload %s", w.Key)
 }
 

@@ -1,6 +1,7 @@
 package credential
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -33,8 +34,10 @@ type misconfiguredError struct{ error }
 // A candidate is a key that may turn out to be the machine's.
 type candidate struct {
 	*Machine
-	secret []byte
+	secret []byte // nil unless its invitation is at hand
 }
+
+func (c candidate) invited() bool { return c.secret != nil }
 
 // Enrol returns once the folder holds a machine. It asks the gateway only about a new
 // invitation, or a key whose enrolment was interrupted. joinFile may be empty.
@@ -47,22 +50,25 @@ func (f Folder) Enrol(ctx context.Context, joinFile string, ask Asker) error {
 		return err
 	}
 	f.sweep()
-	candidates, err := f.interrupted()
+	in, errInvited := unused(joinFile, current)
+	candidates, err := f.pending(in)
 	if err != nil {
 		return err
 	}
-	invited, errInvited := f.invited(joinFile, current)
-	if invited != nil {
-		candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.Invitation == invited.Invitation })
-		candidates = slices.Insert(candidates, 0, *invited)
+	if in != nil && !slices.ContainsFunc(candidates, candidate.invited) {
+		var m *Machine
+		if m, errInvited = f.newKey(*in); m != nil {
+			candidates = append(candidates, candidate{Machine: m, secret: in.Secret})
+		}
 	}
 	accepted, errAsked := f.settle(ctx, candidates, current, ask)
-	if accepted != nil {
-		if err := f.confirm(accepted); err != nil {
+	if accepted == nil && in != nil {
+		if won, err := f.wonByAnother(ctx, in, candidates, ask); won || err != nil {
 			return err
 		}
-		f.Log.Info("enrolled", "workload", accepted.Namespace+"/"+accepted.Workload, "machine", accepted.Machine, "folder", f.Path)
-		return nil
+	}
+	if accepted != nil {
+		return f.confirm(accepted)
 	}
 	switch err := cmp.Or(errInvited, errAsked); {
 	case current == nil && err == nil:
@@ -75,21 +81,8 @@ func (f Folder) Enrol(ctx context.Context, joinFile string, ask Asker) error {
 	return nil
 }
 
-// interrupted returns the keys that were made for an invitation, and never confirmed or refused.
-func (f Folder) interrupted() (candidates []candidate, err error) {
-	for _, name := range f.list(pendingPrefix) {
-		m, err := read[Machine](f, name)
-		if err != nil {
-			return nil, err
-		} else if m != nil {
-			candidates = append(candidates, candidate{Machine: m})
-		}
-	}
-	return candidates, nil
-}
-
-// invited returns the key for the invitation in a file, or nil if the machine has enrolled with that one.
-func (f Folder) invited(joinFile string, current *Machine) (*candidate, error) {
+// unused returns the invitation in a file, or nil if the machine has enrolled with that one.
+func unused(joinFile string, current *Machine) (*invitation.Invitation, error) {
 	if joinFile == "" {
 		return nil, nil
 	}
@@ -97,14 +90,48 @@ func (f Folder) invited(joinFile string, current *Machine) (*candidate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--join-file: %w", err)
 	}
-	if current != nil && current.Invitation == invitation.Hash(in.Secret) {
+	if current.madeFor(&in) {
 		return nil, nil
 	}
-	m, err := f.keyFor(in)
-	if err != nil {
-		return nil, err
+	return &in, nil
+}
+
+func (m *Machine) madeFor(in *invitation.Invitation) bool {
+	return m != nil && in != nil && m.Invitation == invitation.Hash(in.Secret)
+}
+
+// pending returns the keys that were never confirmed or refused. Those that were made for in, which may be nil, get its secret.
+func (f Folder) pending(in *invitation.Invitation) (candidates []candidate, err error) {
+	for _, name := range f.list(pendingPrefix) {
+		switch m, err := read[Machine](f, name); {
+		case err != nil:
+			return nil, err
+		case m.madeFor(in):
+			candidates = append(candidates, candidate{Machine: m, secret: in.Secret})
+		case m != nil:
+			candidates = append(candidates, candidate{Machine: m})
+		}
 	}
-	return &candidate{Machine: m, secret: in.Secret}, nil
+	if len(candidates) > 0 {
+		_ = syncFolder(f.Path) // their writer may have been killed before it did, and confirm reports a fault
+	}
+	return candidates, nil
+}
+
+// wonByAnother reports whether another process has enrolled this folder with the invitation, in the meantime.
+func (f Folder) wonByAnother(ctx context.Context, in *invitation.Invitation, tried []candidate, ask Asker) (bool, error) {
+	others, err := f.pending(in)
+	if err != nil {
+		return false, err
+	}
+	for _, c := range others {
+		fresh := !slices.ContainsFunc(tried, func(old candidate) bool { return bytes.Equal(old.Seed, c.Seed) })
+		if fresh && c.invited() && ask(ctx, c.Machine, c.secret) == nil {
+			return true, f.confirm(c.Machine)
+		}
+	}
+	current, err := f.current()
+	return current.madeFor(in), err
 }
 
 // settle asks about the candidates until one is accepted or all are refused. It also
@@ -124,7 +151,7 @@ func (f Folder) settle(ctx context.Context, candidates []candidate, current *Mac
 			case misconfigured:
 				refused = cmp.Or(refused, err)
 			case refusedFor(err, refusal.BadInvitation):
-				_ = os.Remove(f.file(pendingFile(c.Invitation))) // one that stays costs a question at the next start
+				_ = os.Remove(f.file(c.pendingFile())) // one that stays costs a question at the next start
 				refused = cmp.Or(refused, fmt.Errorf("--join-file: %w", err))
 			case refusedFor(err, refusal.NotEnrolled):
 				// The key stays, for when its invitation is given again.

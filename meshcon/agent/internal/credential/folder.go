@@ -128,8 +128,8 @@ func (f Folder) prepare() error {
 	return nil
 }
 
-// write puts a file on the disk under a temporary name, and then lets place give it its own.
-func (f Folder) write(name string, text []byte, place func(from, to string) error) error {
+// write puts a file on the disk under a temporary name, and then gives it its own.
+func (f Folder) write(name string, text []byte) error {
 	partial, err := os.CreateTemp(f.Path, partialPrefix) // with mode 0600
 	if err != nil {
 		return err
@@ -139,7 +139,7 @@ func (f Folder) write(name string, text []byte, place func(from, to string) erro
 	if err = errors.Join(err, partial.Sync(), partial.Close()); err != nil {
 		return err
 	}
-	if err := place(partial.Name(), f.file(name)); err != nil {
+	if err := os.Rename(partial.Name(), f.file(name)); err != nil {
 		return err
 	}
 	return syncFolder(f.Path)

@@ -1,12 +1,10 @@
 package credential
 
 import (
-	"cmp"
+	"bytes"
 	"crypto/ed25519"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 
@@ -62,26 +60,19 @@ func (f Folder) current() (*Machine, error) {
 	return m, nil
 }
 
-func pendingFile(hash string) string { return pendingPrefix + hash[:16] + ".json" }
+// pendingFile is named after the key, so processes that enrol at the same time cannot overwrite each other's.
+func (m *Machine) pendingFile() string {
+	return fmt.Sprintf("%s%.8x.json", pendingPrefix, ed25519.NewKeyFromSeed(m.Seed).Public())
+}
 
-// keyFor returns the key for an invitation, once that is safely on the disk. If the gateway's
+// newKey returns a key for an invitation, once that is safely on the disk. If the gateway's
 // answer is then lost, or this process is killed, the next attempt shows the same key.
-func (f Folder) keyFor(in invitation.Invitation) (*Machine, error) {
-	hash := invitation.Hash(in.Secret)
-	name := pendingFile(hash)
-	if m, err := read[Machine](f, name); m != nil || err != nil {
-		return m, cmp.Or(err, syncFolder(f.Path)) // its writer may have been killed before it synced
-	}
-	m := &Machine{Membership: in.Membership, Invitation: hash, Seed: make([]byte, ed25519.SeedSize)}
+func (f Folder) newKey(in invitation.Invitation) (*Machine, error) {
+	m := &Machine{Membership: in.Membership, Invitation: invitation.Hash(in.Secret), Seed: make([]byte, ed25519.SeedSize)}
 	_, _ = rand.Read(m.Seed) // never fails
 	err := f.prepare()
 	if err == nil {
-		err = f.write(name, seal(*m), os.Link) // unlike a rename, this leaves another process's key in place
-		if errors.Is(err, fs.ErrExist) {
-			if theirs, _ := read[Machine](f, name); theirs != nil {
-				return theirs, syncFolder(f.Path)
-			}
-		}
+		err = f.write(m.pendingFile(), seal(*m))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--state-dir: cannot store the machine's key, so the invitation is still unused: %w: "+
@@ -92,8 +83,8 @@ func (f Folder) keyFor(in invitation.Invitation) (*Machine, error) {
 
 // confirm makes a pending key the folder's machine.
 func (f Folder) confirm(m *Machine) error {
-	if err := os.Rename(f.file(pendingFile(m.Invitation)), f.file(machineFile)); err != nil {
-		if now, _ := f.current(); now != nil && now.Invitation == m.Invitation {
+	if err := os.Rename(f.file(m.pendingFile()), f.file(machineFile)); err != nil {
+		if now, _ := f.current(); now != nil && bytes.Equal(now.Seed, m.Seed) {
 			return nil // another process was first
 		}
 		return fmt.Errorf("--state-dir: %w: mend that, and start the agent again", err)
@@ -104,5 +95,6 @@ func (f Folder) confirm(m *Machine) error {
 	for _, name := range f.list(pendingPrefix) {
 		_ = os.Remove(f.file(name)) // one that stays costs a question at the next start
 	}
+	f.Log.Info("enrolled", "workload", m.Namespace+"/"+m.Workload, "machine", m.Machine, "folder", f.Path)
 	return nil
 }

@@ -3,7 +3,6 @@ package credential
 import (
 	"context"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -102,7 +101,7 @@ func (r *Roots) store() error {
 	if slices.Equal(roots, r.stored) {
 		return nil
 	}
-	if err := r.folder.write(rootsFile, seal(published{Invitation: r.invitation, Roots: roots}), os.Rename); err != nil {
+	if err := r.folder.write(rootsFile, seal(published{Invitation: r.invitation, Roots: roots})); err != nil {
 		return err
 	}
 	r.stored = roots

@@ -94,3 +94,28 @@ func FuzzSecret(f *testing.F) {
 		}
 	})
 }
+
+func TestMachinesPinTheTopOfAnOperatorsChain(t *testing.T) {
+	issuer, err := parseCA(fresh(t))
+	stranger, errStranger := parseCA(fresh(t))
+	if err != nil || errStranger != nil {
+		t.Fatal(err, errStranger)
+	}
+	cert, err := issuer.issue()
+	if err != nil {
+		t.Fatal(err)
+	}
+	leaf, top, stray := cert.Leaf, issuer.signer.Leaf, stranger.signer.Leaf
+	for name, c := range map[string]struct {
+		chain [][]byte
+		want  *x509.Certificate
+	}{
+		"alone": {[][]byte{leaf.Raw}, leaf}, "with its CA": {[][]byte{leaf.Raw, top.Raw}, top},
+		"with another CA too": {[][]byte{leaf.Raw, top.Raw, stray.Raw}, top},
+	} {
+		cert.Certificate = c.chain
+		if got, err := rootOf(*cert); err != nil || got != (tunnel.Root{Pin: tunnel.Pin(c.want), Name: tunnel.ServerName}) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}

@@ -64,9 +64,11 @@ func (d *Doctor) checkAgent(p *patient) Finding {
 	case !p.accepted:
 		return skipped("none is connected, but first it must be accepted")
 	case p.readiness.Reason == v1alpha1.ReasonAgentLeft && plan.LastRefusal(p.Status.Gateways) == nil:
-		return failure("no agent is connected; the last one was stopped cleanly").fix("if it should be there, run meshcon-agent --workload %s", p.Key)
+		return failure("no agent is connected; the last one was stopped cleanly").fix("if it should be there, run %s", plan.StartAgent(p.Workload))
 	case plan.LastRefusal(p.Status.Gateways) != nil:
-		return warning("no agent is connected").fix("see the refusal below, or else run meshcon-agent --workload %s", p.Key)
+		return warning("no agent is connected").fix("see the refusal below, or else run %s", plan.StartAgent(p.Workload))
+	case p.AdmitsOnlyMachines():
+		return failure("no agent is connected").fix("run %s. If it runs, its log says what is in the way", plan.StartAgent(p.Workload))
 	}
 	return failure("no agent is connected").fix("run meshcon-agent --workload %s. If it runs, its log says what is in the way: "+
 		"the address, the CA, or a token that the gateway cannot verify or that lacks the audience %s", p.Key, cmp.Or(d.audience, "in mesh-env"))
@@ -82,6 +84,9 @@ func checkRefusals(p *patient) Finding {
 	refused := failure("%s was turned away %s: %s", cmp.Or(r.Identity, "an agent"), ago(r.Time.Time), r.Message).unless(len(p.instances) > 0)
 	switch refusal.Reason(r.Reason) {
 	case refusal.NotPrincipal:
+		if strings.HasPrefix(r.Identity, "machine ") {
+			return refused.fix("to admit it, add {enrolled: true} to spec.principals: %s. Otherwise delete its RemoteInstance", p.editCommand())
+		}
 		if account, is := strings.CutPrefix(r.Identity, "system:serviceaccount:"); is && !strings.HasPrefix(account, p.Namespace+":") {
 			// Only an older gateway records such a refusal.
 			return refused.fix("if that is your agent, give it a token from namespace %s; an account of another can never be a principal", p.Namespace)

@@ -31,14 +31,17 @@ func (d *Doctor) Survey(ctx context.Context, namespace string) {
 		return
 	}
 	var problems []Finding
+	var workloads []*discovery.Workload
 	for i := range list.Items {
 		// A laptop or a job is often away, so this is no failure.
 		w := discovery.TrimWorkload(&list.Items[i])
+		workloads = append(workloads, w)
 		if r := d.readiness(w); !r.Ready {
 			problems = append(problems, warning("%s is not ready: %s", w.Key, r.Reason).fix("meshcon doctor %s", w.Key))
 		}
 	}
 	d.record(subject, "ready", orElse(problems, ok("%d of %[1]d ready", len(list.Items)))...)
+	d.surveyMachines(ctx, subject, namespace, workloads)
 }
 
 // SurveyOthers sums up the workloads outside a namespace, for someone who did not choose that one.

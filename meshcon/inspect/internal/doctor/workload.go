@@ -50,6 +50,9 @@ func (d *Doctor) CheckWorkload(ctx context.Context, key discovery.Key) {
 	switch {
 	case p.Spec.CloudRun == nil:
 		served = record("principals", d.checkPrincipals(ctx, p)...) && served
+		if p.AdmitsMachines() {
+			served = record("machines", d.checkMachines(ctx, p)...) && served
+		}
 		served = record("agent", d.checkAgent(p)) && served
 		served = record("refusals", checkRefusals(p)) && served
 		served = record("probe", checkProbe(p)...) && served
