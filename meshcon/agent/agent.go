@@ -105,7 +105,7 @@ func New(cfg Config) (*Agent, error) {
 	}
 	a.mesh = mesh.New(mesh.Config{Deliver: a.ports.Deliver, State: a.setMeshState, Ledger: a.served, Log: a.log})
 	a.ports.AddMesh(a.mesh.Serve)
-	a.tokens = token.NewKeeper(a.life, cfg.Token, a.log)
+	a.tokens = token.NewKeeper(a.life, cfg.Token, a.setTokenEnding, a.log)
 	countFailure := a.registerMetrics()
 	followers := pool.Followers{a.mesh}
 	if a.roots != nil {

@@ -39,6 +39,15 @@ func (a *Agent) registerMetrics() (failed func(reason string)) {
 	gauge("meshcon_agent_certificate_expiry_timestamp_seconds", "When the Istio certificate ends, in Unix time; 0 without one.", func() float64 {
 		return float64(a.mesh.Expires().Unix())
 	})
+	gauge("meshcon_agent_credential_expiry_timestamp_seconds", "When the latest token ends, in Unix time; 0 without one, as on an enrolled machine.", func() float64 {
+		return float64(a.tokens.Expires().Unix())
+	})
+	gauge("meshcon_agent_credential_ending", "1 while that token is near its end, and nothing has renewed it.", func() float64 {
+		if a.currentState().TokenEnding {
+			return 1
+		}
+		return 0
+	})
 	if lossy, ok := cmp.Or(a.cfg.Logger, slog.Default()).Handler().(interface{ Dropped() uint64 }); ok {
 		with.NewCounterFunc(prometheus.CounterOpts{
 			Name: "meshcon_agent_log_lines_dropped_total", Help: "Log lines that were dropped because standard error was not being read.",

@@ -49,6 +49,10 @@ func (a *Agent) setMeshState(state tunnel.MeshState) {
 	a.setState(func(s *tunnel.State) { s.Mesh = state })
 }
 
+func (a *Agent) setTokenEnding(ending bool) {
+	a.setState(func(s *tunnel.State) { s.TokenEnding = ending })
+}
+
 func (a *Agent) check(ctx context.Context) error {
 	if a.parsed.probe == nil {
 		return a.ports.Check(ctx)

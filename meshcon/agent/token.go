@@ -12,7 +12,7 @@ const DefaultAudience = tunnel.DefaultAudience
 
 // TokenFile reads the token from a file that something else keeps fresh.
 func TokenFile(path string) TokenSource {
-	return func(context.Context) (string, error) { return token.FromFile(path) }
+	return func(ctx context.Context) (string, error) { return token.FromFile(ctx, path) }
 }
 
 // TokenCommand runs a shell command that prints the token. The command finds

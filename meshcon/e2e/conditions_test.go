@@ -111,7 +111,9 @@ func TestTheGatewayWorksWithACRDThatLacksItsNewerFields(t *testing.T) {
 	patch := func(ops string) {
 		w.kubectl("default", "patch", "crd/remoteworkloads.meshcon.io", "--type=json", "--patch", ops)
 	}
-	patch(fmt.Sprintf(`[{"op": "remove", "path": "%s/joinedService"}, {"op": "remove", "path": "%[1]s/gateways/items/properties/left"}]`, status))
+	for _, field := range []string{"joinedService", "gateways/items/properties/left", "gateways/items/properties/instances/items/properties/tokenExpires"} {
+		patch(fmt.Sprintf(`[{"op": "remove", "path": "%s/%s"}]`, status, field))
+	}
 	defer w.ApplyFiles("", w.Checkout+"/manifests/crds/*_remoteworkloads.yaml")
 
 	w.Backend(w.shop, "hello", lab.Annotation(v1alpha1.AnnotationAccept, "hello"))
@@ -119,6 +121,8 @@ func TestTheGatewayWorksWithACRDThatLacksItsNewerFields(t *testing.T) {
 	vm := w.instance("hello", "v1")
 	w.waitReason("hello", v1alpha1.ReasonReady)
 	w.replica.WaitLog("CRD is older")
+	connected := w.statusWrites()
+	w.Consistently(5*time.Second, "no write to be repeated", func() error { return lab.Is(w.statusWrites() <= connected+1, true) })
 	vm.agent.Stop()
 	w.waitReason("hello", v1alpha1.ReasonAgentLeft)
 	w.deleteService("hello")

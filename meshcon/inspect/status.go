@@ -110,10 +110,10 @@ func summarize(object *v1alpha1.RemoteWorkload, machines []v1alpha1.RemoteInstan
 }
 
 func statusRows(summaries []workloadSummary, withNamespace bool) [][]string {
-	rows := [][]string{{"NAMESPACE", "NAME", "READY", "STATUS", "SERVICE", "PORTS", "REGISTRATION", "AGE"}}
+	rows := [][]string{{"NAMESPACE", "NAME", "READY", "STATUS", "SERVICE", "PORTS", "REGISTRATION", "AGE", "EXPIRES"}}
 	for _, s := range summaries {
 		ready := fmt.Sprintf("%d/%d", s.ReadyInstances, max(len(s.Instances), int(s.ReadyInstances)))
-		rows = append(rows, []string{s.Namespace, s.Name, ready, s.Reason, orNone(s.Service), portList(s.Ports), string(s.Registration), age(s.Created)})
+		rows = append(rows, []string{s.Namespace, s.Name, ready, s.Reason, orNone(s.Service), portList(s.Ports), string(s.Registration), age(s.Created), timeLeft(s.Instances)})
 	}
 	if !withNamespace {
 		for i := range rows {
@@ -121,6 +121,14 @@ func statusRows(summaries []workloadSummary, withNamespace bool) [][]string {
 		}
 	}
 	return rows
+}
+
+// timeLeft says how long it is until the first instance's credential ends.
+func timeLeft(instances []plan.Instance) string {
+	if len(instances) == 0 {
+		return orNone("")
+	}
+	return cmp.Or(plan.FirstToExpire(instances), &instances[0]).TimeLeft()
 }
 
 func portList(ports []v1alpha1.Port) string {

@@ -58,13 +58,20 @@ func Describe(ctx context.Context, o Options, workload types.NamespacedName) err
 	if err := cmp.Or(writeTable(o.Out, d.fields()), writeMachines(o.Out, d.workloadSummary)); err != nil || len(d.Instances) == 0 {
 		return err
 	}
-	rows := [][]string{{}, {"INSTANCE", "ID", "READY", "PORTS", "REPLICAS", "REASON"}}
+	rows := [][]string{{}, {"INSTANCE", "ID", "READY", "PORTS", "REPLICAS", "EXPIRES", "REASON"}}
 	for _, in := range d.Instances {
 		rows = append(rows, []string{
-			in.Name, in.ID, strconv.FormatBool(in.Ready), orNone(strings.Join(in.Ports, ",")), strings.Join(in.Replicas, ","), in.Reason,
+			in.Name, in.ID, strconv.FormatBool(in.Ready), orNone(strings.Join(in.Ports, ",")), strings.Join(in.Replicas, ","), expiryText(in), in.Reason,
 		})
 	}
 	return writeTable(o.Out, rows)
+}
+
+func expiryText(in plan.Instance) string {
+	if in.TokenEnding {
+		return in.Expiry() + ", not renewed"
+	}
+	return in.Expiry()
 }
 
 // markOutdated makes each condition Unknown if no gateway stands behind it, so that none contradicts the summary.

@@ -89,3 +89,11 @@ groups:
         annotations:
           summary: "The app behind the agent at {{ $labels.instance }} fails its probe."
           description: Run `meshcon doctor` on its workload.
+      - alert: MeshconCredentialEnding
+        # The time alone would fire for ever on a short token that is renewed.
+        expr: (meshcon_agent_credential_expiry_timestamp_seconds - time()) and meshcon_agent_credential_ending == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The token of the agent at {{ $labels.instance }} ends in {{ $value | humanizeDuration }}, and nothing has renewed it."
+          description: Replace the token, or enrol the machine with `meshcon invite`.

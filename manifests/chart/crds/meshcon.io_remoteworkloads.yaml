@@ -405,6 +405,16 @@ spec:
                           reason:
                             description: Reason says why it is not ready.
                             type: string
+                          tokenEnding:
+                            description: TokenEnding is true while that time is near,
+                              and nothing has renewed the token.
+                            type: boolean
+                          tokenExpires:
+                            description: |-
+                              TokenExpires is when its token ends. For one that is renewed often, it may
+                              be that of an earlier token. An enrolled machine has none.
+                            format: date-time
+                            type: string
                         required:
                         - id
                         - ready

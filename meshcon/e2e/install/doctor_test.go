@@ -158,6 +158,21 @@ func TestDoctorNamesWhatIsWrongWithAWorkload(t *testing.T) {
 		waitFinding(t, l, about(other, "hello"), "failed", "accepted", other, "watchNamespaces")
 	})
 
+	t.Run("token-ending", func(t *testing.T) {
+		s := newScene(t, "token-ending")
+		s.workload()
+		file := s.File("token", s.AgedToken(shop, s.name, audience, 23*time.Hour, time.Hour))
+		agent := s.gateway.StartAgent(s.vm, shop, s.name, "--instance", "vm", "--token-file", file)
+		agent.WaitLog("the token expires soon")
+		waitFinding(t, s.Lab, about(shop, s.name), "warning", "token", "instance vm expires in 5", "meshcon invite")
+		wantText(t, run(s.Lab, "meshcon", "status", shop+"/"+s.name), "Z), not renewed")
+		metrics := agent.Metrics()
+		left := time.Until(time.Unix(int64(metrics.Sum("meshcon_agent_credential_expiry_timestamp_seconds")), 0))
+		if left > time.Hour || left < 50*time.Minute || metrics.Sum("meshcon_agent_credential_ending") != 1 {
+			t.Errorf("by the metrics it has %v left, or is not ending", left)
+		}
+	})
+
 	t.Run("sound", func(t *testing.T) {
 		s := newScene(t, "sound")
 		s.Backend(shop, "stock")
@@ -169,7 +184,7 @@ func TestDoctorNamesWhatIsWrongWithAWorkload(t *testing.T) {
 				passed = append(passed, f.Check)
 			}
 			return lab.Is(strings.Join(passed, " "),
-				"crd pods rights replicas ca audience accepted principals agent refusals probe service endpoint callers egress")
+				"crd pods rights replicas ca audience accepted principals agent token refusals probe service endpoint callers egress")
 		})
 
 		text := run(s.Lab, "meshcon", append([]string{"doctor"}, about(shop, "sound")...)...)

@@ -42,13 +42,13 @@ func TestStatusShowsWorkloadsAndTheirInstances(t *testing.T) {
 	l.WaitCondition(shop, "job", "Ready", false)
 
 	table := run(l, "meshcon", "status", "-n", shop)
-	wantText(t, words(table), "NAME READY STATUS SERVICE PORTS REGISTRATION AGE hello 1/2 Ready hello http:80 EndpointSlice", "job 0/0 NoAgent <none> <none>")
+	wantText(t, words(table), "NAME READY STATUS SERVICE PORTS REGISTRATION AGE EXPIRES hello 1/2 Ready hello http:80 EndpointSlice", " 23h job 0/0 NoAgent <none> <none>")
 	wantText(t, words(run(l, "meshcon", "status", "-A")), "NAMESPACE NAME", shop+" hello 1/2", unwatched+" lost 0/0 Pending")
 
 	detail := run(l, "meshcon", "status", shop+"/hello")
 	t.Log("\n" + table + "\n" + detail)
 	wantText(t, words(detail), "Principals: serviceAccount hello", "Callers: web", "Egress: db."+shop+":5432",
-		"true http "+first.Name+","+second.Name, "connection refused")
+		"true http "+first.Name+","+second.Name+" in 23h (20", "connection refused")
 
 	var one struct {
 		Ready     bool

@@ -2,7 +2,11 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
@@ -32,4 +36,33 @@ func Instances(gateways []v1alpha1.GatewayStatus) []Instance {
 	}
 	slices.SortFunc(merged, func(a, b Instance) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return merged
+}
+
+// FirstToExpire returns the instance whose token ends first, or nil if none is known to have one.
+func FirstToExpire(instances []Instance) (first *Instance) {
+	for i, in := range instances {
+		if in.TokenExpires != nil && (first == nil || in.TokenExpires.Before(first.TokenExpires)) {
+			first = &instances[i]
+		}
+	}
+	return first
+}
+
+// TimeLeft says how long the instance's credential lasts, in a word.
+func (in Instance) TimeLeft() string {
+	switch {
+	case in.TokenExpires != nil:
+		return duration.HumanDuration(max(time.Until(in.TokenExpires.Time), 0))
+	case in.Machine != "":
+		return "never"
+	}
+	return "<unknown>" // to an older replica, or an older CRD
+}
+
+// Expiry completes "its credential expires".
+func (in Instance) Expiry() string {
+	if in.TokenExpires == nil {
+		return in.TimeLeft()
+	}
+	return fmt.Sprintf("in %s (%s)", in.TimeLeft(), in.TokenExpires.UTC().Format(time.RFC3339))
 }

@@ -73,6 +73,8 @@ type State struct {
 	// Draining withdraws the instance. While it is still Ready it gets the
 	// connections that no other instance can take.
 	Draining bool `json:"draining,omitempty"`
+	// TokenEnding is set while the agent's token is near its end, and nothing has renewed it.
+	TokenEnding bool `json:"tokenEnding,omitempty"`
 	// Mesh matters only while the workload's callers use mTLS.
 	Mesh MeshState `json:"mesh,omitzero"`
 }

@@ -69,6 +69,13 @@ type Instance struct {
 	// Reason says why it is not ready.
 	Reason string `json:"reason,omitempty"`
 
+	// TokenExpires is when its token ends. For one that is renewed often, it may
+	// be that of an earlier token. An enrolled machine has none.
+	TokenExpires *metav1.Time `json:"tokenExpires,omitempty"`
+
+	// TokenEnding is true while that time is near, and nothing has renewed the token.
+	TokenEnding bool `json:"tokenEnding,omitempty"`
+
 	// Ports are the declared ports that it serves.
 	// +listType=atomic
 	Ports []string `json:"ports,omitempty"`

@@ -2,13 +2,11 @@ package token
 
 import (
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/once"
@@ -29,6 +27,8 @@ const (
 
 var errNoAnswer = errors.New("the token's source has not answered: check --token-command, --token-file or --token-source")
 
+var errNotRenewed = errors.New("the token was not renewed")
+
 // A Keeper asks a source for a token at every use, so a fresh one always wins. While
 // the source fails or hangs, the last token serves until it expires.
 type Keeper struct {
@@ -36,11 +36,14 @@ type Keeper struct {
 	source func(context.Context) (string, error)
 	log    *slog.Logger
 	logged once.Causes
+	ending func(bool)
+	stored atomic.Bool // set by the source
 
 	mu      sync.Mutex
 	last    string
-	prompt  string // the last one shown
-	reading *read  // the one under way, which all callers share
+	latest  lifetime // of the last token, even if that was refused
+	prompt  string   // the last one shown
+	reading *read    // the one under way, which all callers share
 }
 
 // A read is one call of the source.
@@ -51,9 +54,20 @@ type read struct {
 	err   error
 }
 
-// NewKeeper returns a Keeper whose reads end with life.
-func NewKeeper(life context.Context, source func(context.Context) (string, error), log *slog.Logger) *Keeper {
-	return &Keeper{life: life, source: source, log: log}
+// NewKeeper returns a Keeper whose reads end with life. After each, it tells
+// ending whether the token is near its end with nothing to replace it.
+func NewKeeper(life context.Context, source func(context.Context) (string, error), ending func(bool), log *slog.Logger) *Keeper {
+	return &Keeper{life: life, source: source, ending: ending, log: log}
+}
+
+// Expires returns when the last token ends, or the start of Unix time if that is not known.
+func (k *Keeper) Expires() time.Time {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.latest.expires.IsZero() {
+		return time.Unix(0, 0)
+	}
+	return k.latest.expires
 }
 
 // Get returns the best token there is. A read that outlasts it goes on, for the next call.
@@ -116,11 +130,33 @@ func (k *Keeper) finish(r *read) {
 	} else if k.life.Err() == nil && k.valid() != "" && k.logged.First(message, r.err) {
 		k.log.Warn(message, "error", r.err)
 	}
+	if k.life.Err() == nil {
+		k.foresee(r)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.reading = nil; r.err == nil {
 		k.last = r.token
 	}
+}
+
+// foresee warns of a token that should have been replaced. A gateway asks for one at least every 4 minutes.
+func (k *Keeper) foresee(r *read) {
+	k.mu.Lock()
+	if got := lifetimeOf(r.token); r.err == nil && !got.expires.Equal(k.latest.expires) {
+		k.latest = got
+	}
+	latest := k.latest
+	k.mu.Unlock()
+
+	const message = "the token expires soon, and nothing has renewed it: replace it, or enrol this machine with meshcon invite"
+	overdue := latest.overdue(r.err == nil && !k.stored.Load())
+	if !overdue {
+		k.logged.Forget(message)
+	} else if !latest.endsWithin(0) && k.logged.Began(message, errNotRenewed) { // once it has ended, the gateway says so
+		k.log.Warn(message, "expires", latest.expires.UTC())
+	}
+	k.ending(overdue)
 }
 
 // ask calls the source, and abandons one that ignores its context.
@@ -130,6 +166,7 @@ func (k *Keeper) ask() (string, error) {
 	timeout := time.AfterFunc(sourceTimeout, func() { cancel(context.DeadlineExceeded) })
 	defer timeout.Stop()
 	extend := sync.OnceFunc(func() { timeout.Reset(signInTimeout) })
+	ctx = context.WithValue(ctx, storedKey{}, &k.stored)
 	ctx = context.WithValue(ctx, promptKey{}, func(text string) {
 		extend()
 		k.show(ctx, text)
@@ -184,22 +221,10 @@ func (k *Keeper) show(reading context.Context, text string) {
 func (k *Keeper) valid() string {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if expired(k.last) {
+	if lifetimeOf(k.last).endsWithin(0) {
 		return ""
 	}
 	return k.last
-}
-
-// expired reads a JWT's exp claim. Without one, only the gateway can tell.
-func expired(token string) bool {
-	_, rest, _ := strings.Cut(token, ".")
-	encoded, _, _ := strings.Cut(rest, ".")
-	payload, err := base64.RawURLEncoding.DecodeString(encoded)
-	var claims struct{ Exp float64 }
-	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Exp == 0 {
-		return false
-	}
-	return float64(time.Now().Unix()) >= claims.Exp
 }
 
 // promptKey carries the function that shows a prompt. It travels in the context

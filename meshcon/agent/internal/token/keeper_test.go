@@ -27,12 +27,13 @@ type source = func(context.Context) (string, error)
 type switchable struct {
 	*Keeper
 	log     fake.Log
+	ending  atomic.Bool
 	current atomic.Pointer[source]
 }
 
 func newSwitchable(t *testing.T) *switchable {
 	s := new(switchable)
-	s.Keeper = NewKeeper(t.Context(), func(ctx context.Context) (string, error) { return (*s.current.Load())(ctx) }, s.log.Logger())
+	s.Keeper = NewKeeper(t.Context(), func(ctx context.Context) (string, error) { return (*s.current.Load())(ctx) }, s.ending.Store, s.log.Logger())
 	t.Cleanup(s.Wait)
 	return s
 }

@@ -2,13 +2,15 @@
 package token
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/meshcon/meshcon/meshcon/internal/userfile"
 )
 
 // FromFile reads the token in a file.
-func FromFile(path string) (string, error) {
+func FromFile(ctx context.Context, path string) (string, error) {
+	markStored(ctx)
 	token, err := userfile.TokenFile(path)
 	if err != nil {
 		return "", fmt.Errorf("--token-file: %w", err)

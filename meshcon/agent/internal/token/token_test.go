@@ -16,13 +16,13 @@ const jwt = "eyJhbGciOiJSUzI1NiJ9.eyJzdWIiOiJ4In0.c2lnbmF0dXJl"
 
 func TestAFileIsReadAsPeopleSaveIt(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "token")
-	if _, err := FromFile(path); err == nil || !strings.Contains(err.Error(), "--token-file") {
+	if _, err := FromFile(t.Context(), path); err == nil || !strings.Contains(err.Error(), "--token-file") {
 		t.Errorf("a missing file: %v", err)
 	}
 	if err := os.WriteFile(path, []byte("\uFEFFBearer "+jwt+"\r\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := FromFile(path); got != jwt {
+	if got, err := FromFile(t.Context(), path); got != jwt {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

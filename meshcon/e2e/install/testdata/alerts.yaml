@@ -19,6 +19,10 @@ tests:
       - {series: 'meshcon_gateway_certificate_expiry_timestamp_seconds{certificate="serving"}', values: 1000000x60}
       - {series: meshcon_agent_tunnels, values: 2x60}
       - {series: meshcon_agent_ready, values: 1x60}
+      - {series: 'meshcon_agent_credential_expiry_timestamp_seconds{instance="renewed"}', values: 300+60x60}
+      - {series: 'meshcon_agent_credential_expiry_timestamp_seconds{instance="enrolled"}', values: 0x60}
+      - {series: 'meshcon_agent_credential_ending{instance="renewed"}', values: 0x60}
+      - {series: 'meshcon_agent_credential_ending{instance="enrolled"}', values: 0x60}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 59m, exp_samples: []}
   - interval: 1m
@@ -38,5 +42,7 @@ tests:
       - {series: 'meshcon_agent_tunnels{instance="b"}', values: 2x60}
       - {series: 'meshcon_agent_ready{instance="a"}', values: 0x60}
       - {series: 'meshcon_agent_ready{instance="b"}', values: 0x60}
+      - {series: 'meshcon_agent_credential_expiry_timestamp_seconds{instance="b"}', values: 10000x60}
+      - {series: 'meshcon_agent_credential_ending{instance="b"}', values: 1x60}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 59m, exp_samples: [{labels: "{}", value: 12}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 59m, exp_samples: [{labels: "{}", value: 13}]}

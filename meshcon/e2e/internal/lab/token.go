@@ -31,6 +31,12 @@ func (l *Lab) Token(namespace, serviceAccount string, audiences ...string) strin
 // under ten minutes. A negative life gives one that has expired.
 func (l *Lab) ShortToken(namespace, serviceAccount, audience string, life time.Duration) string {
 	l.t.Helper()
+	return l.AgedToken(namespace, serviceAccount, audience, max(-2*life, 0), life)
+}
+
+// AgedToken is ShortToken for one that was issued some time ago.
+func (l *Lab) AgedToken(namespace, serviceAccount, audience string, age, left time.Duration) string {
+	l.t.Helper()
 	account, err := l.Client.CoreV1().ServiceAccounts(namespace).Get(ctx, serviceAccount, metav1.GetOptions{})
 	l.Must(err)
 	public, err := x509.MarshalPKIXPublicKey(&l.signingKey.PublicKey)
@@ -38,7 +44,7 @@ func (l *Lab) ShortToken(namespace, serviceAccount, audience string, life time.D
 
 	encode := base64.RawURLEncoding.EncodeToString
 	keyID := sha256.Sum256(public)
-	issued, expires := time.Now().Add(min(2*life, 0)), time.Now().Add(life)
+	issued, expires := time.Now().Add(-age), time.Now().Add(left)
 	header := fmt.Appendf(nil, `{"alg":"RS256","kid":%q}`, encode(keyID[:]))
 	claims := fmt.Appendf(nil, `{"iss":%q,"aud":[%q],"iat":%d,"nbf":%[3]d,"exp":%d,"jti":%q,`+
 		`"sub":"system:serviceaccount:%s:%s","kubernetes.io":{"namespace":%[6]q,"serviceaccount":{"name":%[7]q,"uid":%q}}}`,

@@ -142,7 +142,7 @@ func (t *session) admit(hello *tunnel.Hello, known func()) (err error) {
 	t.way = &roster.Way{
 		Link: &t.link, Instance: hello.AgentID, Machine: machine, Ports: hello.Served(),
 		Name: safetext.Printable(hello.Instance, maxLabelText), Build: safetext.Printable(hello.Build, maxLabelText),
-		Identity: t.identity().String(), Source: t.source, Since: time.Now(),
+		Identity: t.identity().String(), Source: t.source, Since: time.Now(), FirstExpiry: t.identity().Expires(),
 	}
 	if refused := t.server.register(t); refused != nil {
 		return refused

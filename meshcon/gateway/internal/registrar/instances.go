@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
@@ -22,7 +24,10 @@ const (
 // instances describes a workload's instances on this replica, and counts the ready ones.
 func instances(w *discovery.Workload, view *roster.View) (list []v1alpha1.Instance, ready int32) {
 	for _, m := range view.Instances {
-		in := v1alpha1.Instance{ID: m.Instance, Name: m.Name, Machine: m.Machine}
+		in := v1alpha1.Instance{ID: m.Instance, Name: m.Name, Machine: m.Machine, TokenEnding: m.State.TokenEnding}
+		if !m.TokenExpires.IsZero() {
+			in.TokenExpires = new(metav1.NewTime(m.TokenExpires).Rfc3339Copy()) // as the API stores it
+		}
 		for _, p := range w.Spec.Ports {
 			if slices.Contains(m.Ports, plan.PortOf(p)) {
 				in.Ports = append(in.Ports, p.Name)

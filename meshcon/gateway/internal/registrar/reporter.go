@@ -174,8 +174,12 @@ func (r *Reporter) entries(w *discovery.Workload, own v1alpha1.GatewayStatus) []
 
 // checkSchema notices a CRD that is older than this program. Helm does not upgrade it.
 func (r *Reporter) checkSchema(sent, stored v1alpha1.RemoteWorkloadStatus) {
-	left := func(g v1alpha1.GatewayStatus) bool { return r.mine(g) && g.Left }
-	if (sent.JoinedService == "" || stored.JoinedService != "") && (!slices.ContainsFunc(sent.Gateways, left) || slices.ContainsFunc(stored.Gateways, left)) {
+	dropped := sent.JoinedService != "" && stored.JoinedService == ""
+	if i, j := slices.IndexFunc(sent.Gateways, r.mine), slices.IndexFunc(stored.Gateways, r.mine); i >= 0 && j >= 0 {
+		own, kept := sent.Gateways[i], stored.Gateways[j]
+		dropped = dropped || own.Left != kept.Left || !equality.Semantic.DeepEqual(own.Instances, kept.Instances)
+	}
+	if !dropped {
 		return
 	}
 	r.Log.Warn("the RemoteWorkload CRD is older than this gateway, so status leaves some facts out: apply manifests/crds")
@@ -187,7 +191,12 @@ func (r *Reporter) checkSchema(sent, stored v1alpha1.RemoteWorkloadStatus) {
 func withoutNewFields(status v1alpha1.RemoteWorkloadStatus) v1alpha1.RemoteWorkloadStatus {
 	status.JoinedService, status.Gateways = "", slices.Clone(status.Gateways)
 	for i := range status.Gateways {
-		status.Gateways[i].Left = false
+		g := &status.Gateways[i]
+		g.Left, g.Instances = false, slices.Clone(g.Instances)
+		for j := range g.Instances {
+			in := &g.Instances[j]
+			in.Machine, in.TokenExpires, in.TokenEnding = "", nil, false
+		}
 	}
 	return status
 }

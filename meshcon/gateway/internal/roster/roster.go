@@ -19,6 +19,9 @@ import (
 // the agent is back in less, and callers wait for it instead of being refused.
 const redialGrace = 750 * time.Millisecond
 
+// maxExpiryLag is how far a member's TokenExpires may fall behind its token.
+const maxExpiryLag = 30 * time.Minute
+
 // Roster is safe for concurrent use.
 type Roster struct {
 	changed  wake.Signal
@@ -72,12 +75,24 @@ func (r *Roster) Workloads() []discovery.Key {
 
 // Add enters a way.
 func (r *Roster) Add(workload discovery.Key, w *Way, state tunnel.State) {
-	r.update(workload, func(all []Member) []Member { return append(all, Member{Way: w, State: state}) })
+	r.update(workload, func(all []Member) []Member {
+		return append(all, Member{Way: w, State: state, TokenExpires: w.FirstExpiry})
+	})
 }
 
 // SetState records what a way's instance says of itself.
 func (r *Roster) SetState(workload discovery.Key, w *Way, state tunnel.State) {
 	r.edit(workload, w, func(m *Member) { m.State = state })
+}
+
+// Renewed records the end of a way's new token. That goes into the workload's status, so a slightly later
+// one is left out: a token command would otherwise cause a write every few minutes, for each instance.
+func (r *Roster) Renewed(workload discovery.Key, w *Way, expires time.Time) {
+	r.edit(workload, w, func(m *Member) {
+		if gain := expires.Sub(m.TokenExpires); gain < 0 || gain >= min(time.Until(expires)/3, maxExpiryLag) {
+			m.TokenExpires = expires
+		}
+	})
 }
 
 // Remove withdraws a way at once. Other ways of the same instance stay.

@@ -147,3 +147,28 @@ func TestALateWordOnAnOlderTunnelChangesNothing(t *testing.T) {
 	r.SetState(hello, old, tunnel.State{})
 	want(t, "ready", names(r.View(hello).Ready(tunnel.Port{Name: "http"})), []string{"a2"})
 }
+
+func TestFrequentRenewalsSeldomChangeTheExpiryAndNeverLetItPass(t *testing.T) {
+	for life, most := range map[time.Duration]int{5 * time.Minute: 48, time.Hour: 6, 24 * time.Hour: 4} {
+		synctest.Test(t, func(t *testing.T) {
+			r, key, way := New(), discovery.Key{Name: "hello"}, &Way{FirstExpiry: time.Now().Add(life)}
+			r.Add(key, way, tunnel.State{})
+			shown := map[time.Time]bool{}
+			for end := time.Now().Add(2 * time.Hour); time.Now().Before(end); {
+				time.Sleep(min(life/2, 4*time.Minute))
+				expires := r.View(key).Members[0].TokenExpires
+				if shown[expires] = true; time.Until(expires) < life/2 {
+					t.Errorf("a token of %v seems to end in %v", life, time.Until(expires))
+				}
+				r.Renewed(key, way, time.Now().Add(life))
+			}
+			if len(shown) > most {
+				t.Errorf("a token of %v had %d ends in two hours", life, len(shown))
+			}
+			sooner := time.Now().Add(time.Minute)
+			if r.Renewed(key, way, sooner); !r.View(key).Members[0].TokenExpires.Equal(sooner) {
+				t.Error("a token that ends sooner was left out")
+			}
+		})
+	}
+}

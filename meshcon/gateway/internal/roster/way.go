@@ -33,6 +33,8 @@ type Way struct {
 	Identity, Build string
 	Source          netip.AddrPort
 	Since           time.Time
+	// FirstExpiry is the end of the token that admitted it, if one did.
+	FirstExpiry time.Time
 	// Ports are the declared ports that it serves. None has Mesh set.
 	Ports []tunnel.Port
 	// URL marks a way that the gateway dials. While a workload has one, or
@@ -49,6 +51,8 @@ func (w *Way) serves(port tunnel.Port) bool {
 type Member struct {
 	*Way
 	State tunnel.State
+	// TokenExpires follows Way.FirstExpiry as the token is renewed: see [Roster.Renewed].
+	TokenExpires time.Time
 	// lost is set for a while after the link has broken: see [Roster.Lose].
 	lost bool
 }

@@ -74,6 +74,22 @@ func (d *Doctor) checkAgent(p *patient) Finding {
 		"the address, the CA, or a token that the gateway cannot verify or that lacks the audience %s", p.Key, cmp.Or(d.audience, "in mesh-env"))
 }
 
+// checkTokens says nothing while no instance has a token.
+func checkTokens(p *patient) []Finding {
+	first := plan.FirstToExpire(p.instances)
+	if first == nil {
+		return nil
+	}
+	var problems []Finding
+	for _, in := range p.instances {
+		if in.TokenEnding && in.TokenExpires != nil && len(problems) < mostNames {
+			problems = append(problems, warning("the token of instance %s expires %s, and nothing has renewed it", cmp.Or(in.Name, in.ID), in.Expiry()).
+				fix("replace its --token-file, mend its --token-command, or enrol the machine: meshcon invite %s --instance NAME", p.Key))
+		}
+	}
+	return orElse(problems, ok("none is overdue for renewal; the first expires %s", first.Expiry()))
+}
+
 func checkRefusals(p *patient) Finding {
 	r := plan.LastRefusal(p.Status.Gateways)
 	if r == nil && !p.accepted {

@@ -54,6 +54,7 @@ func (d *Doctor) CheckWorkload(ctx context.Context, key discovery.Key) {
 			served = record("machines", d.checkMachines(ctx, p)...) && served
 		}
 		served = record("agent", d.checkAgent(p)) && served
+		record("token", checkTokens(p)...)
 		served = record("refusals", checkRefusals(p)) && served
 		served = record("probe", checkProbe(p)...) && served
 	case len(p.Spec.Principals) > 0:
