@@ -108,7 +108,7 @@ tls:
   secretName: ""
 
 oidc:
-  # -- The issuers that `oidc` principals may name.
+  # -- The issuers that `oidc` principals may name. Each is a URL, or `{url, audience}` if its tokens carry an audience of their own.
   issuers: []
 
 istio:

@@ -1,8 +1,12 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/fleet"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/identity"
@@ -15,6 +19,8 @@ import (
 type OIDCConfig struct {
 	// Issuers vouch for oidc principals.
 	Issuers []string
+	// Audiences are ISSUER=AUDIENCE, for those of Issuers whose tokens must carry another audience than the gateway's.
+	Audiences []string
 	// Google vouches for google principals, and is contacted only while there is one.
 	Google string
 	// CAFile holds roots to trust for them all, beside the system's.
@@ -32,10 +38,33 @@ func (c Config) checkOIDC() error {
 	if err := idtoken.CheckURL(c.OIDC.Google); err != nil {
 		return fmt.Errorf("--google-issuer: %w", err)
 	}
-	if len(c.OIDC.Issuers) > 0 && c.Audience == tunnel.DefaultAudience {
-		return errors.New("--oidc-issuer needs an --audience of this cluster's own: with the default, any other cluster could replay its agents' tokens here")
+	issuers, err := c.issuerAudiences()
+	if err == nil && slices.Contains(slices.Collect(maps.Values(issuers)), tunnel.DefaultAudience) {
+		return errors.New("--oidc-issuer needs an --audience of this cluster's own, or an --oidc-audience: with the default, any other cluster could replay its agents' tokens here")
 	}
-	return nil
+	return err
+}
+
+// issuerAudiences returns the audience of each listed issuer.
+func (c Config) issuerAudiences() (map[string]string, error) {
+	audiences := map[string]string{}
+	for _, pair := range c.OIDC.Audiences {
+		issuer, audience, _ := strings.Cut(pair, "=")
+		issuer, audience = strings.TrimSpace(issuer), strings.TrimSpace(audience)
+		switch {
+		case audience == "":
+			return nil, fmt.Errorf("--oidc-audience %q names no audience: write ISSUER=AUDIENCE", pair)
+		case !slices.Contains(c.OIDC.Issuers, issuer):
+			return nil, fmt.Errorf("--oidc-audience names the issuer %q, which no --oidc-issuer does: write it the same in both, to the last slash", issuer)
+		case audiences[issuer] != "":
+			return nil, fmt.Errorf("--oidc-audience is given twice for %s: keep one", issuer)
+		}
+		audiences[issuer] = audience
+	}
+	for _, issuer := range c.OIDC.Issuers {
+		audiences[issuer] = cmp.Or(audiences[issuer], c.Audience)
+	}
+	return audiences, nil
 }
 
 func newVerifier(b *base, members *fleet.Fleet) (identity.Verifier, error) {
@@ -47,9 +76,10 @@ func newVerifier(b *base, members *fleet.Fleet) (identity.Verifier, error) {
 	if err != nil {
 		return nil, err
 	}
+	listed, _ := b.cfg.issuerAudiences() // validated
 	accounts := identity.NewServiceAccounts(cluster, issuers, b.cfg.Audience, members.Connected, b.log)
 	b.steps = append(b.steps, infallible(accounts.Prepare))
 	return identity.Verifiers{Cluster: accounts, ByIssuer: identity.NewIDTokens(identity.IDTokenConfig{
-		Audience: b.cfg.Audience, Google: b.cfg.OIDC.Google, Issuers: b.cfg.OIDC.Issuers, Client: issuers, Mirror: b.mirror,
+		Audience: b.cfg.Audience, Google: b.cfg.OIDC.Google, Issuers: listed, Client: issuers, Mirror: b.mirror,
 	})}, nil
 }

@@ -23,7 +23,12 @@
 - --tls-key-file=/etc/meshcon/tls/tls.key
 {{- end }}
 {{- range $v.oidc.issuers }}
+{{- if kindIs "string" . }}
 - {{ print "--oidc-issuer=" . | quote }}
+{{- else }}
+- {{ print "--oidc-issuer=" .url | quote }}
+- {{ print "--oidc-audience=" .url "=" .audience | quote }}
+{{- end }}
 {{- end }}
 {{- if $v.istio.enabled }}
 - --istiod={{ $v.istio.istiod }}

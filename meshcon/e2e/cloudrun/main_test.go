@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == asContainer {
 		runContainer()
 	}
-	lab.Main(m, lab.Options{})
+	lab.Main(m, lab.Options{Tools: []string{"aws", "curl", "jq"}})
 }
 
 // A site is a gateway that serves one namespace, and has a Google identity.
@@ -41,6 +41,8 @@ type site struct {
 	gateway *lab.Gateway
 	replica *lab.Replica
 	pin     string
+	// valuesFile, if set before start, holds values for the chart.
+	valuesFile string
 	// tokens is the gateway's metadata server, and web a pod that may call workloads.
 	tokens *google.Metadata
 	web    *lab.Pod
@@ -67,10 +69,11 @@ func prepareSite(t *testing.T) *site {
 func (s *site) start(values []string, args ...string) {
 	s.t.Helper()
 	s.gateway = s.Gateway(lab.GatewayOptions{
-		Watch:  []string{s.shop},
-		Values: append(values, "audience="+audience, fmt.Sprintf("cloudRun.allow={%s=%s}", s.shop, lab.NodeIP)),
-		Args:   append(append(s.cloud.Flags(), "--cloud-run-ca-file", s.cloud.CAFile), args...),
-		Env:    []string{s.tokens.Env},
+		Watch:      []string{s.shop},
+		Values:     append(values, "audience="+audience, fmt.Sprintf("cloudRun.allow={%s=%s}", s.shop, lab.NodeIP)),
+		ValuesFile: s.valuesFile,
+		Args:       append(append(s.cloud.Flags(), "--cloud-run-ca-file", s.cloud.CAFile), args...),
+		Env:        []string{s.tokens.Env},
 	})
 	s.replica = s.gateway.StartReplica()
 	s.pin = s.gateway.MeshEnv("CA_PIN")

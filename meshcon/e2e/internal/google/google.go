@@ -59,10 +59,13 @@ func (c *Cloud) For(t lab.T) *Cloud {
 }
 
 // NewIssuer starts another issuer, with a name of its own.
-func (c *Cloud) NewIssuer() *idtokentest.Issuer {
+func (c *Cloud) NewIssuer() *idtokentest.Issuer { return c.NewIssuerAt("") }
+
+// NewIssuerAt is NewIssuer for one whose name ends in a path.
+func (c *Cloud) NewIssuerAt(path string) *idtokentest.Issuer {
 	c.t.Helper()
 	addr := c.addr()
-	issuer := idtokentest.New("https://" + addr)
+	issuer := idtokentest.New("https://" + addr + path)
 	c.serveTLS(addr, &http.Server{Handler: issuer})
 	return issuer
 }

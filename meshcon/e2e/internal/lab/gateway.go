@@ -31,6 +31,8 @@ type GatewayOptions struct {
 	Watch []string
 	// Values are further settings of the chart, as for `helm --set`.
 	Values []string
+	// ValuesFile, if set, holds more of them.
+	ValuesFile string
 	// Args and Env are added to the chart's, for every replica.
 	Args, Env []string
 	// Source is the source tree whose chart is installed, if not the checkout.
@@ -57,6 +59,9 @@ func (l *Lab) Gateway(opts GatewayOptions) *Gateway {
 	args := []string{"template", "meshcon", filepath.Join(cmp.Or(opts.Source, l.Checkout), "manifests", "chart"), "--namespace", namespace}
 	if len(opts.Watch) > 0 {
 		args = append(args, "--set", "watchNamespaces={"+strings.Join(opts.Watch, ",")+"}")
+	}
+	if opts.ValuesFile != "" {
+		args = append(args, "--values", opts.ValuesFile)
 	}
 	for _, value := range opts.Values {
 		args = append(args, "--set", value)

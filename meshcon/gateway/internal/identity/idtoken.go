@@ -17,10 +17,12 @@ import (
 
 // IDTokenConfig says which issuers outside the cluster may vouch for an agent.
 type IDTokenConfig struct {
+	// Audience is the gateway's own.
 	Audience string
-	// Google vouches for google principals, and Issuers for oidc ones.
-	Google  string
-	Issuers []string
+	// Google vouches for google principals.
+	Google string
+	// Issuers vouch for oidc principals. Each has the audience that its tokens must carry.
+	Issuers map[string]string
 	Client  *http.Client
 	Mirror  *discovery.Mirror
 }
@@ -29,12 +31,13 @@ type IDTokenConfig struct {
 func NewIDTokens(cfg IDTokenConfig) map[string]Verifier {
 	verifiers := map[string]Verifier{}
 	google := &idTokens{issuer: idtoken.NewIssuer(cfg.Google, cfg.Client), audience: cfg.Audience, google: true}
-	for _, url := range cfg.Issuers {
-		if url == cfg.Google {
-			google.listed = true
-		} else {
-			verifiers[url] = &idTokens{issuer: idtoken.NewIssuer(url, cfg.Client), audience: cfg.Audience, listed: true}
+	for url, audience := range cfg.Issuers {
+		v := google
+		if url != cfg.Google {
+			v = &idTokens{issuer: idtoken.NewIssuer(url, cfg.Client)}
 		}
+		v.listed, v.audience, v.ownAudience = true, audience, audience != cfg.Audience
+		verifiers[url] = v
 	}
 	verifiers[cfg.Google], verifiers[strings.TrimPrefix(cfg.Google, "https://")] = google, google
 	cfg.Mirror.Subscribe(discovery.Handlers{Workload: func(before, after *discovery.Workload) {
@@ -56,6 +59,8 @@ func countGoogle(w *discovery.Workload) (n int64) {
 type idTokens struct {
 	issuer   *idtoken.Issuer
 	audience string
+	// ownAudience says that audience is not the one in mesh-env.
+	ownAudience bool
 	// google and listed say which kinds of principal it vouches for: google and oidc.
 	google, listed bool
 	// users counts the google principals in the mirror.
@@ -67,7 +72,11 @@ type idTokens struct {
 func (v *idTokens) Verify(ctx context.Context, raw string) (Identity, *refusal.Error) {
 	token, refused := v.issuer.Read(raw)
 	if refused == nil {
-		refused = token.For("give the agent --audience with the AUDIENCE of the gateway's mesh-env ConfigMap", v.audience)
+		fix := "give the agent --audience with the AUDIENCE of the gateway's mesh-env ConfigMap"
+		if v.ownAudience {
+			fix = "ask for the one that the gateway's --oidc-audience sets for this issuer"
+		}
+		refused = token.For(fix, v.audience)
 	}
 	if refused != nil {
 		return nil, refused

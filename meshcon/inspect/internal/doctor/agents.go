@@ -44,6 +44,7 @@ func (d *Doctor) principalProblem(ctx context.Context, p *patient, principal v1a
 		} else if err != nil {
 			return unread("ServiceAccounts in "+p.Namespace, err), true
 		}
+	case d.settings.setsAudience(principal):
 	case d.audience == "":
 		return skipped("without mesh-env, it is not known whether the gateway takes google and oidc principals"), true
 	case d.audience == tunnel.DefaultAudience:

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
 
 // settings are what the gateway's Deployment says of it.
@@ -13,6 +15,7 @@ type settings struct {
 	serviceAccount string
 	namespaces     []string // none means all
 	issuers        []string
+	audiences      []string // ISSUER=AUDIENCE
 	istioNamespace []string
 	clusterDomain  []string
 	websocket      bool
@@ -25,6 +28,7 @@ func readSettings(pod corev1.PodSpec) *settings {
 		serviceAccount: cmp.Or(pod.ServiceAccountName, "default"),
 		namespaces:     flagValues(c, "watch-namespace"),
 		issuers:        flagValues(c, "oidc-issuer"),
+		audiences:      flagValues(c, "oidc-audience"),
 		istioNamespace: flagValues(c, "istio-namespace"),
 		clusterDomain:  flagValues(c, "cluster-domain"),
 		websocket:      len(flagValues(c, "websocket-port")) > 0,
@@ -48,6 +52,11 @@ func flagValues(c corev1.Container, flag string) []string {
 		given = []string{c.Env[i].Value}
 	}
 	return strings.Fields(strings.ReplaceAll(strings.Join(given, ","), ",", " "))
+}
+
+// setsAudience reports whether the principal's issuer has an audience of its own.
+func (s *settings) setsAudience(p v1alpha1.Principal) bool {
+	return s != nil && p.OIDC != nil && slices.ContainsFunc(s.audiences, func(pair string) bool { return strings.HasPrefix(pair, p.OIDC.Issuer+"=") })
 }
 
 func (s *settings) istioRoot() string {
