@@ -1,6 +1,6 @@
 // Command release builds what meshcon ships. It runs in its own folder:
 //
-//	go run . dist     archives of both programs, with checksums
+//	go run . dist     archives of both programs and packages of the agent, with checksums
 //	go run . image    OCI images of both programs, without a container engine
 //	go run . rootfs   the files of those images, for the Dockerfile
 package main

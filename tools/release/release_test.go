@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"crypto/x509"
 	"debug/elf"
 	"fmt"
@@ -116,20 +115,22 @@ func wantStatic(t *testing.T, binary string) {
 	}
 }
 
-func TestArchiveMatchesItsChecksumAndRuns(t *testing.T) {
-	out := produce(t, "dist")
-	name := "meshcon_" + testVersion + "_linux_" + runtime.GOARCH + ".tar.gz"
-	archive, err := os.ReadFile(filepath.Join(out, name))
-	check(t, err)
-	sums, err := os.ReadFile(filepath.Join(out, "SHA256SUMS"))
-	check(t, err)
-	if want := fmt.Sprintf("%x  %s\n", sha256.Sum256(archive), name); string(sums) != want {
-		t.Errorf("SHA256SUMS is %q, want %q", sums, want)
-	}
-	output(t, exec.Command("tar", "-xzf", filepath.Join(out, name), "-C", out))
-	for _, program := range programs {
-		wantVersion(t, filepath.Join(out, program), testVersion)
-	}
+func TestDownloadsMatchTheirChecksumsAndRun(t *testing.T) {
+	out, platform := produce(t, "dist"), "_"+testVersion+"_linux_"+runtime.GOARCH
+	deb, rpm, archive := "meshcon-agent"+platform+".deb", "meshcon-agent"+platform+".rpm", "meshcon"+platform+".tar.gz"
+	verify := exec.Command("sha256sum", "--check", "--strict", "SHA256SUMS")
+	verify.Dir = out
+	wantParts(t, output(t, verify), deb+": OK", rpm+": OK", archive+": OK")
+
+	t.Run("the archive", func(t *testing.T) {
+		output(t, exec.Command("tar", "-xzf", filepath.Join(out, archive), "-C", out))
+		for _, program := range programs {
+			wantVersion(t, filepath.Join(out, program), testVersion)
+		}
+		output(t, exec.Command("cmp", filepath.Join(out, "apparmor/meshcon"), filepath.Join("../..", appArmorProfile)))
+	})
+	t.Run("the deb", func(t *testing.T) { checkDeb(t, filepath.Join(out, deb)) })
+	t.Run("the rpm", func(t *testing.T) { checkRPM(t, filepath.Join(out, rpm)) })
 }
 
 func TestBadSettingsAreRefusedBeforeAnyBuild(t *testing.T) {

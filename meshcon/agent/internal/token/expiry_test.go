@@ -26,7 +26,9 @@ func renewing(life, left time.Duration, stored bool) source {
 	}
 }
 
-// notice asks for tokens as a gateway does, and returns how long before its end one was first said to be ending.
+func pause(limit time.Duration) time.Duration { return max(4*time.Minute, limit/1000) }
+
+// notice asks for tokens as a gateway does, though less often over many days. It returns how long before its end one was first said to be ending.
 func (s *switchable) notice(t *testing.T, limit time.Duration) time.Duration {
 	for end := time.Now().Add(limit); time.Now().Before(end); {
 		if _, err := s.Get(t.Context()); err != nil {
@@ -36,7 +38,7 @@ func (s *switchable) notice(t *testing.T, limit time.Duration) time.Duration {
 		if s.ending.Load() {
 			return left
 		}
-		time.Sleep(min(left/2, 4*time.Minute))
+		time.Sleep(min(left/2, pause(limit)))
 	}
 	return 0
 }
@@ -63,7 +65,7 @@ func TestOnlyATokenThatNothingRenewsIsSaidToBeEnding(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newSwitchable(t)
 				s.use(renewing(c.life, c.renewedWith, c.stored))
-				if got := s.notice(t, 3*c.life); got > c.notice || got < c.notice-4*time.Minute || (s.log.String() == "") != (c.notice == 0) {
+				if got := s.notice(t, 3*c.life); got > c.notice || got < c.notice-pause(3*c.life) || (s.log.String() == "") != (c.notice == 0) {
 					t.Errorf("the notice was %v, want %v: %s", got, c.notice, &s.log)
 				}
 			})
