@@ -164,7 +164,9 @@ func TestDoctorNamesWhatIsWrongWithAWorkload(t *testing.T) {
 		file := s.File("token", s.AgedToken(shop, s.name, audience, 23*time.Hour, time.Hour))
 		agent := s.gateway.StartAgent(s.vm, shop, s.name, "--instance", "vm", "--token-file", file)
 		agent.WaitLog("the token expires soon")
-		waitFinding(t, s.Lab, about(shop, s.name), "warning", "token", "instance vm expires in 5", "meshcon invite")
+		s.Eventually("doctor to warn", func() error {
+			return lacking(fmt.Sprint(with(doctor(t, s.Lab, about(shop, s.name)...), "warning")), "the token of instance vm expires in 5", "meshcon invite")
+		})
 		wantText(t, run(s.Lab, "meshcon", "status", shop+"/"+s.name), "Z), not renewed")
 		metrics := agent.Metrics()
 		left := time.Until(time.Unix(int64(metrics.Sum("meshcon_agent_credential_expiry_timestamp_seconds")), 0))
