@@ -86,7 +86,7 @@ func TestAMachineReturnsFromItsStateAlone(t *testing.T) {
 		// One that was off throughout must be told of the new CA, once.
 		away.Start().WaitLog("not trusted", "replaced while this machine was away")
 		own := away.Args
-		away.Args = append(own, "--ca-file", w.File("ca.pem", ca.certPEM))
+		away.Args = append(away.Args, "--ca-file", w.File("ca.pem", ca.certPEM))
 		w.restart(away)
 		w.waitRootsStored(away, 1)
 		away.Args = own

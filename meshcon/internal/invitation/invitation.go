@@ -111,7 +111,7 @@ func Parse(data []byte) (Invitation, error) {
 	case len(heads) == 0 && (cutHead.MatchString(text) || strings.HasPrefix(prefix, text)):
 		return Invitation{}, errors.New("the invitation is cut short: copy the whole line")
 	case len(heads) == 0:
-		return Invitation{}, errors.New("found no invitation, or its start is cut off or mistyped: it is the line from `meshcon invite` that starts with " + prefix)
+		return Invitation{}, fmt.Errorf("found no invitation, or its start is cut off or mistyped: copy the line that starts with %q from `meshcon invite`", prefix)
 	}
 	length, _ := strconv.Atoi(text[heads[0][2]:heads[0][3]]) // the pattern has checked it
 	body := strings.TrimRight(text[heads[0][1]:], "\"'`“”‘’")
