@@ -19,7 +19,7 @@ type lookupResult struct {
 	Matches     []match `json:"matches"`
 }
 
-// match is a Pod, a RemoteWorkload, or an Address that is an endpoint and no Pod's.
+// match is a Pod, a RemoteWorkload, a RemoteInstance that has a Service, or an Address that is an endpoint and no Pod's.
 type match struct {
 	Kind      string    `json:"kind"`
 	Namespace string    `json:"namespace,omitempty"`
@@ -43,6 +43,11 @@ func lookupName(m *discovery.Mirror, key discovery.Key) lookupResult {
 	}
 	if w := m.Workload(key); w != nil {
 		matches = append(matches, matchWorkload(m, w))
+	}
+	if machine := m.Machine(key); machine != nil {
+		if w := m.InstanceOf(machine.Workload, machine.Name); w != nil {
+			matches = append(matches, matchWorkload(m, w))
+		}
 	}
 	return lookupResult{Matches: tidyMatches(matches)}
 }
