@@ -53,6 +53,11 @@ func TestEachMachineHasAServiceOfItsOwn(t *testing.T) {
 	}
 	w.wantText(w.Command("meshcon", "lookup", "-n", w.shop, "--gateway-namespace", w.gateway.Namespace, "db-1").Output(), "RemoteInstance", "a machine of")
 
+	w.Eventually("doctor to see a standby as no fault", func() error {
+		out, _ := w.Command("meshcon", "doctor", "--gateway-namespace", w.gateway.Namespace, w.shop+"/db").Run()
+		return holds(out, "db-1 is reached only by its own name")
+	})
+
 	// A workload calls it through a replica that has no tunnel to it, with the consent that its workload gives.
 	w.Workload(w.pay, "job", fmt.Sprintf("egress: [{namespace: %s, service: db-1}]", w.shop))
 	ci, forward := w.Remote(), w.Loopback()
@@ -80,6 +85,15 @@ func TestEachMachineHasAServiceOfItsOwn(t *testing.T) {
 	})
 	only(web.Host, w.ServiceAddr(w.shop, "db-2", 80), "db-2")
 	w.Must(lab.Is(len(w.Slices(w.shop, "db-2")), 0))
+
+	// So it does when a machine's slice is refused.
+	w.Apply(w.shop, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: slices}, spec: {hard: {count/endpointslices.discovery.k8s.io: "0"}}}`)
+	w.kubectl(w.shop, "patch", "resourcequota", "slices", "--subresource", "status", "--type", "merge", "--patch",
+		`{"status": {"hard": {"count/endpointslices.discovery.k8s.io": "0"}, "used": {"count/endpointslices.discovery.k8s.io": "0"}}}`)
+	start("db-3")
+	w.Eventually("status to name the quota", func() error {
+		return holds(w.WaitCondition(w.shop, "db", v1alpha1.ConditionReady, true).Message, "for Service db-3", "quota")
+	})
 
 	w.DeleteMachine(w.shop, "db-1")
 	serviceGoes("db-1")

@@ -105,7 +105,7 @@ func (w *world) newMachine() *machine {
 
 	web := w.Node().Listen(netip.AddrPortFrom(m.router, uint16(w.Port())).String())
 	go func() { _ = http.Serve(web, says("outside")) }() // until the listener is closed
-	m.web = fmt.Sprintf("http://%s:%d/", outsideName, web.Addr().(*net.TCPAddr).Port)
+	m.web = "http://" + net.JoinHostPort(outsideName, fmt.Sprint(web.Addr().(*net.TCPAddr).Port)) + "/"
 	return m
 }
 

@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/mesh"
@@ -29,6 +31,10 @@ func TestAStandbyIsReachedOnlyByItsOwnName(t *testing.T) {
 	standby := ztunnel.WaitApp(s.shop, "db-1", 80, "db-1")["db-1"]
 	s.object(s.shop, authorization, "closed", "{selector: {matchLabels: {role: primary}}, action: DENY, rules: [{}]}")
 	s.Eventually("the policy to refuse the call", func() error { return fails(ztunnel.Reaches("db-1", standby)) })
+
+	_, err := s.Client.CoreV1().Services(s.shop).Patch(ctx, "db", types.MergePatchType, []byte(`{"metadata": {"labels": {"istio.io/use-waypoint": "w"}}}`), metav1.PatchOptions{})
+	s.Must(err)
+	s.waitReason("db", "Mesh", "PolicyNeedsL7", "bypass the waypoint")
 
 	s.DeleteMachine(s.shop, "db-1")
 	s.Eventually("the machine's entry to go", func() error {

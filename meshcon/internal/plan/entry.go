@@ -165,11 +165,11 @@ func InstanceState(w *discovery.Workload, said tunnel.State) tunnel.State {
 
 // EntryWeight is the weight of a workload's entry, given live replicas' slices. At
 // zero there must be no entry. A replica that is draining keeps it up, while its
-// agents move; an agent that is draining does not.
+// agents move; an agent that is draining does not, unless the Service is its machine's own.
 func EntryWeight(w *discovery.Workload, published []*discovery.Slice) int32 {
 	instances := readyInstances(w.Status.Gateways)
 	for _, s := range published {
-		if s.ForEntry && len(s.Endpoints) > 0 && (s.Endpoints[0].Ready || s.Endpoints[0].Serving && instances > 0) {
+		if s.ForEntry && len(s.Endpoints) > 0 && (s.Endpoints[0].Ready || s.Endpoints[0].Serving && (instances > 0 || w.IsInstance())) {
 			return max(instances, 1) // status lags behind the slices
 		}
 	}

@@ -11,7 +11,7 @@ import (
 // instanceConflict keeps a machine's Service apart: it joins no other, and no workload joins it, whatever the annotations say.
 func instanceConflict(w *discovery.Workload, svc *discovery.Service) *Problem {
 	switch {
-	case svc == nil || svc.Owner.Name == w.Name || len(w.Spec.Ports) == 0:
+	case svc == nil || owns(w, svc) || len(w.Spec.Ports) == 0:
 		return nil
 	case w.IsInstance():
 		return nameTaken(w)
@@ -19,6 +19,11 @@ func instanceConflict(w *discovery.Workload, svc *discovery.Service) *Problem {
 		return problemf(v1alpha1.ReasonServiceConflict, "Service %s leads to the RemoteInstance of that name alone: choose another spec.serviceName", svc.Key)
 	}
 	return nil
+}
+
+// owns also compares kinds, since a RemoteWorkload can have the name of an instance workload.
+func owns(w *discovery.Workload, svc *discovery.Service) bool {
+	return svc.Owner.Name == w.Name && svc.Owner.Machine == w.Instance.Machine
 }
 
 func nameTaken(w *discovery.Workload) *Problem {

@@ -14,7 +14,7 @@ import (
 func withMachine(w *discovery.Workload, machine string) *discovery.Mirror {
 	m := discovery.New()
 	w.Spec.InstanceServices = true
-	m.SetMachine(fixture.Key("shop/" + machine), &discovery.Machine{Meta: fixture.Meta("shop/" + machine), Workload: w.Key})
+	m.SetMachine(fixture.Key("shop/"+machine), &discovery.Machine{Meta: fixture.Meta("shop/" + machine), Workload: w.Key})
 	m.SetWorkload(w.Key, w)
 	return m
 }
@@ -69,7 +69,12 @@ func TestARemoteWorkloadKeepsANameThatAMachineWouldHave(t *testing.T) {
 	db := fixture.Workload("shop/db", fixture.Declared("pg", 5432))
 	m := withMachine(db, "db-0")
 	namesake := fixture.Workload("shop/" + m.InstanceOf(db.Key, "db-0").Name)
+	svc := discovery.TrimService(NewService(m.InstanceOf(db.Key, "db-0"), fixture.Addrs("10.0.0.1")))
+	namesake.Spec.ServiceName, namesake.Spec.Ports = svc.Name, db.Spec.Ports
 	m.SetWorkload(namesake.Key, namesake)
+	if _, problem := Bind(namesake, svc); problem == nil || len(Users(m, svc)) > 0 {
+		t.Error("it has inherited the machine's Service")
+	}
 	m.SetWorkload(db.Key, db)
 	if m.InstanceOf(db.Key, "db-0") != nil || m.Workload(namesake.Key) != namesake {
 		t.Errorf("the name is that of %+v", m.Workload(namesake.Key))

@@ -19,7 +19,7 @@ import (
 func Users(m *discovery.Mirror, svc *discovery.Service) []*discovery.Workload {
 	var owner, others []*discovery.Workload
 	for _, w := range m.WorkloadsOf(svc.Key) {
-		if len(w.Spec.Ports) > 0 && w.Name == svc.Owner.Name {
+		if len(w.Spec.Ports) > 0 && owns(w, svc) {
 			owner = append(owner, w)
 		} else if b, _ := Bind(w, svc); b.Joined && !b.ByEntry {
 			others = append(others, w)

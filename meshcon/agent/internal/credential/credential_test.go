@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/invitation"
@@ -140,6 +141,24 @@ func TestALeftoverJoinFileDoesNoHarm(t *testing.T) {
 		return r.ask(ctx, m, nil)
 	}))
 	r.wantEnrolled("")
+}
+
+func TestANewInvitationOutlastsAPassingFault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.wantEnrolled(r.invite())
+		file, outage := r.invite(), time.Now().Add(10*time.Second)
+		must(t, r.Enrol(t.Context(), file, func(ctx context.Context, m *Machine, secret []byte) error {
+			switch {
+			case secret == nil:
+				return nil // as a clone's key does, the old one still works
+			case time.Now().Before(outage):
+				return refusal.New(refusal.Unverifiable, "the API server is down")
+			}
+			return r.ask(ctx, m, secret)
+		}))
+		r.wantEnrolled("")
+	})
 }
 
 func TestProcessesThatShareAFolderEndWithOneKey(t *testing.T) {

@@ -23,6 +23,13 @@ const (
 	maxDelay   = 5 * time.Second
 )
 
+// An enrolled machine with a new invitation falls back on its old key after so many rounds. That is about
+// half a minute if a gateway has answered that it cannot tell yet, and two seconds if none has answered.
+const (
+	roundsIfAnswered = 12
+	roundsIfSilent   = 4
+)
+
 // An Asker shows a key to the gateway, with its invitation's secret if there is one. It returns nil if the key is then enrolled.
 type Asker func(ctx context.Context, m *Machine, secret []byte) error
 
@@ -134,13 +141,13 @@ func (f Folder) wonByAnother(ctx context.Context, in *invitation.Invitation, tri
 	return current.madeFor(in), err
 }
 
-// settle asks about the candidates until one is accepted or all are refused. It also
-// gives up once the current key proves to work, since a stale invitation may never get an answer.
+// settle asks about the candidates until one is accepted or all are refused. After some rounds
+// it also gives up if the current key works, since a stale invitation may never get an answer.
 func (f Folder) settle(ctx context.Context, candidates []candidate, current *Machine, ask Asker) (accepted *Machine, refused error) {
 	var logged once.Causes
 	backoff := retry.Backoff{First: firstDelay, Max: maxDelay}
 	var obstacle error
-	for {
+	for round := 1; ; round++ {
 		var undecided []candidate
 		for _, c := range candidates {
 			err := ask(ctx, c.Machine, c.secret)
@@ -164,7 +171,8 @@ func (f Folder) settle(ctx context.Context, candidates []candidate, current *Mac
 		if candidates = undecided; len(candidates) == 0 {
 			return nil, refused
 		}
-		if current != nil && ask(ctx, current, nil) == nil {
+		patient := round < roundsIfSilent || round < roundsIfAnswered && refusal.As(obstacle) != nil
+		if current != nil && !patient && ask(ctx, current, nil) == nil {
 			return nil, obstacle
 		}
 		if ctx.Err() == nil && logged.First("enrol", obstacle) {

@@ -136,7 +136,7 @@ func (f Folder) write(name string, text []byte) error {
 	}
 	defer os.Remove(partial.Name())
 	_, err = partial.Write(text)
-	if err = errors.Join(err, partial.Sync(), partial.Close()); err != nil {
+	if err = errors.Join(err, giveToFolder(partial, f.Path), partial.Sync(), partial.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(partial.Name(), f.file(name)); err != nil {

@@ -96,11 +96,13 @@ func (t *Trust) verifier(host string) (name string, verify func([]*x509.Certific
 
 func (t *Trust) verifyByAny(roots []tunnel.Root, chain []*x509.Certificate, host string) (err error) {
 	for _, root := range roots {
-		one := *t
+		one, name := *t, cmp.Or(t.serverName, root.Name, host)
 		if root.Pin != "" {
 			one.pins = append(slices.Clip(t.pins), root.Pin)
+		} else if new(Trust).verify(chain, name) == nil { // the system's roots, which the flags add to here
+			return nil
 		}
-		if err = one.verify(chain, cmp.Or(t.serverName, root.Name, host)); err == nil {
+		if err = one.verify(chain, name); err == nil {
 			return nil
 		}
 	}

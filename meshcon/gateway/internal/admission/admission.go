@@ -83,8 +83,10 @@ func New(cfg Config) *Server {
 		SessionTicketsDisabled: true, // agents check the certificate on every dial
 	}
 	cfg.Mirror.Subscribe(discovery.Handlers{Workload: func(before, after *discovery.Workload) {
-		if w := discovery.Either(before, after); w.IsInstance() {
-			s.MeshChanged(w.Declared())
+		for _, w := range []*discovery.Workload{before, after} {
+			if w.IsInstance() {
+				s.MeshChanged(w.Declared()) // which also has each session look for its machine's Service
+			}
 		}
 		if before != nil && (!before.SameSpec(after) || plan.ObstacleChanged(before, after)) {
 			for _, t := range s.sessionsOf(before.Key) {

@@ -108,6 +108,10 @@ func (i *Istio) checkEntry(w *discovery.Workload, found *problems) {
 		found.add(v1alpha1.ReasonPolicyNeedsL7,
 			"AuthorizationPolicy %s cannot be judged at L4, so it fails closed: attach it to a waypoint, with targetRefs", name)
 	}
+	if svc := i.cfg.Mirror.Service(w.Service()); w.Spec.InstanceServices && svc != nil && !slices.Contains([]string{"", "none"}, svc.Waypoint.Use.Name) {
+		found.add(v1alpha1.ReasonPolicyNeedsL7,
+			"its machines' own Services bypass the waypoint of Service %s, and that one's policies: label the namespace in its place, and name them in targetRefs too", svc.Key)
+	}
 	for _, mismatch := range entry.Mismatches {
 		found.add(v1alpha1.ReasonPortMismatch, "%s", mismatch)
 	}

@@ -89,6 +89,22 @@ func (r *Reporter) setProblem(key discovery.Key, t task, problem error) {
 	r.note(key, func(n *notes) { n.problems[t] = text })
 }
 
+// instanceProblem returns what keeps one of a workload's machines from its own Service. It needs the lock.
+func (r *Reporter) instanceProblem(key discovery.Key) string {
+	var problems []string
+	for _, machine := range r.Mirror.MachinesOf(key) {
+		if w := r.Mirror.InstanceOf(key, machine.Name); w != nil && r.notes[w.Key] != nil {
+			if problem := cmp.Or(r.notes[w.Key].problems[:]...); problem != "" {
+				problems = append(problems, safetext.Printable("for Service "+machine.Name+": "+problem, maxText))
+			}
+		}
+	}
+	if len(problems) == 0 {
+		return ""
+	}
+	return slices.Min(problems) // the same one each time
+}
+
 // rosterChanged notes whether the last instances are stopping cleanly. That does not count
 // if their apps were already down, since the workload then has an outage either way.
 func (n *notes) rosterChanged(c roster.Change) {

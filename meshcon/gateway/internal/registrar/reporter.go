@@ -73,7 +73,7 @@ func NewReporter(cfg ReporterConfig) *Reporter {
 			delete(r.notes, before.Key)
 			r.mu.Unlock()
 		}
-		r.Changed(discovery.Either(before, after).Key)
+		r.Changed(discovery.Either(before, after).Declared())
 	}
 	cfg.Mirror.Subscribe(discovery.Handlers{Workload: follow, Deleting: follow})
 	return r
@@ -82,8 +82,8 @@ func NewReporter(cfg ReporterConfig) *Reporter {
 // Run reports until ctx ends. The mirror must have synced.
 func (r *Reporter) Run(ctx context.Context) { r.queue.Run(ctx, r.Log, kube.Workers, r.reconcile) }
 
-// Changed has a workload's status looked at again.
-func (r *Reporter) Changed(key discovery.Key) { r.queue.AddAfter(key, reportDelay) }
+// Changed has a workload's status looked at again. An instance workload's is that of its RemoteWorkload.
+func (r *Reporter) Changed(key discovery.Key) { r.queue.AddAfter(r.Mirror.Declared(key), reportDelay) }
 
 // SetLeader gives later writes the leader's part, or with nil takes it away.
 func (r *Reporter) SetLeader(l Leader) {
@@ -117,6 +117,7 @@ func (r *Reporter) reconcile(ctx context.Context, key discovery.Key) error {
 	}
 	n := r.notesOf(key)
 	entry, expires := n.entryFor(w, r.Roster.View(key))
+	entry.Problem = cmp.Or(entry.Problem, r.instanceProblem(key))
 	leader, oldCRD := r.leader, time.Since(r.oldCRD) < oldCRDWait
 	r.mu.Unlock()
 	if expires > 0 {

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -122,14 +123,17 @@ func checkProbe(p *patient) []Finding {
 		return []Finding{skipped("no agent is there to probe the app")}
 	}
 	ready := p.readyInstances()
+	summary := count(len(ready), "instance") + " ready"
 	var problems []Finding
 	for _, in := range p.instances {
-		if !in.Ready && len(problems) < mostNames {
+		if standby := p.Spec.InstanceServices && in.Machine != "" && len(ready) > 0; !in.Ready && standby {
+			summary += fmt.Sprintf("; %s is reached only by its own name (%s)", in.Machine, in.Reason)
+		} else if !in.Ready && len(problems) < mostNames {
 			problems = append(problems, failure("instance %s is not ready: %s", cmp.Or(in.Name, in.ID), in.Reason).unless(len(ready) > 0).
 				fix("start the app there, or correct the agent's --port or --probe"))
 		}
 	}
-	return orElse(problems, ok("%s ready", count(len(ready), "instance")))
+	return orElse(problems, ok("%s", summary))
 }
 
 func (p *patient) readyInstances() []plan.Instance {
