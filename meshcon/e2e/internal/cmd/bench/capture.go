@@ -65,9 +65,13 @@ func (b *bench) callFrom(p *path, args ...string) *lab.Host {
 func (b *bench) lookUp(server *lab.Flow) (netip.Addr, error) {
 	query, err := new(dns.Msg).SetQuestion("backend."+b.shop+".", dns.TypeA).Pack()
 	b.Must(err)
-	message, err := server.Ask(query, time.Second)
+	// Flow.Ask makes a buffer so large that this program's collector would show in the figures.
+	message := make([]byte, dns.MinMsgSize)
+	server.SetDeadline(time.Now().Add(time.Second))
+	_, errWrite := server.Write(query)
+	n, err := server.Read(message)
 	var reply dns.Msg
-	if err = errors.Join(err, reply.Unpack(message)); err != nil || len(reply.Answer) != 1 {
+	if err = errors.Join(errWrite, err, reply.Unpack(message[:n])); err != nil || len(reply.Answer) != 1 {
 		return netip.Addr{}, errors.Join(errors.New("no address came"), err)
 	}
 	return netip.ParseAddr(dns.Field(reply.Answer[0], 1))
