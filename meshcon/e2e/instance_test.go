@@ -46,17 +46,16 @@ func TestEachMachineHasAServiceOfItsOwn(t *testing.T) {
 	// The probe decides about the shared Service alone. Only the key selects a machine's.
 	start("db-0")
 	start("db-1", "--probe", "exec:false", "--instance", "db-0")
+	w.Eventually("doctor to see a standby as no fault", func() error {
+		out, _ := w.Command("meshcon", "doctor", "--gateway-namespace", w.gateway.Namespace, w.shop+"/db").Run()
+		return holds(out, "db-1 is reached only by its own name")
+	})
 	pretender := w.Remote()
 	w.gateway.StartAgent(pretender, w.shop, "db", "--instance", "db-1", "--probe", "exec:false", "--port", "http="+pretender.App("pretender").Addr).WaitLog("connected")
 	for service, app := range map[string]string{"db": "db-0", "db-0": "db-0", "db-1": "db-1"} {
 		only(web.Host, w.ServiceAddr(w.shop, service, 80), app)
 	}
 	w.wantText(w.Command("meshcon", "lookup", "-n", w.shop, "--gateway-namespace", w.gateway.Namespace, "db-1").Output(), "RemoteInstance", "a machine of")
-
-	w.Eventually("doctor to see a standby as no fault", func() error {
-		out, _ := w.Command("meshcon", "doctor", "--gateway-namespace", w.gateway.Namespace, w.shop+"/db").Run()
-		return holds(out, "db-1 is reached only by its own name")
-	})
 
 	// A workload calls it through a replica that has no tunnel to it, with the consent that its workload gives.
 	w.Workload(w.pay, "job", fmt.Sprintf("egress: [{namespace: %s, service: db-1}]", w.shop))
