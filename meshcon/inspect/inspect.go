@@ -5,6 +5,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -72,7 +73,9 @@ func follow(ctx context.Context, m *discovery.Mirror, src discovery.Source) (sto
 				later(err)
 			}
 		default:
-			cancel(err)
+			if !errors.Is(err, discovery.ErrNoMachines) { // a user may lack that right, or a cluster that CRD
+				cancel(err)
+			}
 		}
 	}
 	var wg sync.WaitGroup

@@ -19,6 +19,9 @@ import (
 // ApplyCRDs is the command that brings the CRDs up to date, which `helm upgrade` does not.
 const ApplyCRDs = "kubectl apply --server-side --force-conflicts -f manifests/crds"
 
+// ErrNoMachines is wrapped by each [Mirror.MachineFault].
+var ErrNoMachines = errors.New("no machine can enrol or connect")
+
 // Machine is a RemoteInstance.
 type Machine struct {
 	Meta
@@ -112,9 +115,9 @@ func (l *machineLister) note(err error) error {
 	var fault error
 	switch {
 	case apierrors.IsNotFound(err):
-		fault = fmt.Errorf("the cluster has no CRD for RemoteInstances, so no machine can enrol or connect: run `%s`", ApplyCRDs)
+		fault = fmt.Errorf("the cluster has no CRD for RemoteInstances, so %w: run `%s`", ErrNoMachines, ApplyCRDs)
 	case apierrors.IsForbidden(err):
-		fault = errors.New("the gateway may not watch RemoteInstances, so no machine can enrol or connect: apply this version's chart or base, which has the right")
+		fault = fmt.Errorf("the gateway may not watch RemoteInstances, so %w: apply this version's chart or base, which has the right", ErrNoMachines)
 	case err != nil:
 		return err
 	}
