@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -174,7 +175,15 @@ type stream struct {
 	only bool // the connection ends with it
 }
 
-func (s *stream) Read(p []byte) (int, error)  { return s.in.Read(p) }
+// Read wraps a reset. A client inside this stream would take the bare error for that of one of its own streams, and read on for ever.
+func (s *stream) Read(p []byte) (int, error) {
+	n, err := s.in.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = fmt.Errorf("reading a stream: %w", err)
+	}
+	return n, err
+}
+
 func (s *stream) Write(p []byte) (int, error) { return s.out.Write(p) }
 func (s *stream) CloseWrite() error           { return s.out.Close() }
 
