@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log"
@@ -21,7 +22,7 @@ import (
 const longLink = 50 * time.Millisecond
 
 type options struct {
-	rounds                  int
+	rounds, loopbackRounds  int
 	duration                time.Duration // of one measurement
 	shrink                  int           // divides every size
 	suites, measures, paths regexp.Regexp
@@ -43,6 +44,7 @@ var suites = []struct {
 }{
 	{"loopback", (*bench).loopback},
 	{"link", (*bench).link},
+	{"wan", (*bench).wan},
 	{"capture", (*bench).capture},
 	{"udp", (*bench).udp},
 	{"idle", (*bench).idle},
@@ -85,7 +87,7 @@ func main() {
 func parseFlags() options {
 	all := regexp.MustCompile("")
 	opts := options{shrink: 1}
-	flag.IntVar(&opts.rounds, "rounds", 5, "rounds of each measure")
+	rounds := flag.Int("rounds", 0, "rounds of each measure (default 15 in the suites loopback and sni, and else 5)")
 	flag.DurationVar(&opts.duration, "time", 700*time.Millisecond, "length of one measurement")
 	flag.TextVar(&opts.suites, "suites", all, "run only the suites that match this `regexp`")
 	flag.TextVar(&opts.measures, "measures", all, "take only the measures that match this `regexp`")
@@ -98,8 +100,9 @@ func parseFlags() options {
 	smoke := flag.Bool("smoke", false, "only check that everything runs: one short round, at a fiftieth of each size")
 	flag.Parse()
 	if *smoke {
-		opts.rounds, opts.duration, opts.shrink = 1, 100*time.Millisecond, 50
+		*rounds, opts.duration, opts.shrink = 1, 100*time.Millisecond, 50
 	}
+	opts.rounds, opts.loopbackRounds = cmp.Or(*rounds, 5), cmp.Or(*rounds, 15)
 	if flag.NArg() > 0 || opts.rounds < 1 || opts.duration <= 0 {
 		flag.Usage()
 		os.Exit(2)

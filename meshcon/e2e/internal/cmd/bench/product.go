@@ -63,7 +63,7 @@ func (b *bench) forward() recipe {
 
 // webSocket runs the tunnel through nginx, which ends the outer TLS. Its CPU time counts.
 func (b *bench) webSocket() recipe {
-	return recipe{"meshcon, WebSocket", func(p *path, via func(string) string) {
+	return recipe{overWebSocket, func(p *path, via func(string) string) {
 		namespace, ingress := b.Namespace("shop"), b.Loopback()
 		gateway, replica := b.replica(p, namespace, "--websocket-port", fmt.Sprint(webSocketPort))
 		cert, key := b.certificate()

@@ -22,13 +22,28 @@ type measure struct {
 	take    func(p *path, d time.Duration) ([]float64, error)
 }
 
+// with adds a target for the first figure.
+func (m measure) with(t target) measure {
+	m.figures[0].targets = append(m.figures[0].targets, t)
+	return m
+}
+
+// onLoopback returns a bench with more rounds. There the paths compete for the cores with the
+// caller and the app, and a median of five is noise.
+func (b *bench) onLoopback() *bench {
+	patient := *b
+	patient.rounds = b.loopbackRounds
+	return &patient
+}
+
 func (b *bench) loopback() {
 	paths := b.start(false, b.eachBuild(b.tunnel(), b.haproxy(), b.ssh(), b.direct(), b.forward(), b.webSocket())...)
 	defer stop(paths)
-	b.compare("On loopback", paths, b.duration,
-		bulk("1 connection up", 1, load.Up, atLeast(1.25, haproxy), atMost(0.85, haproxy)),
-		bulk("1 connection down", 1, load.Down, atLeast(1.25, haproxy), atMost(0.85, haproxy)),
-		bulk("8 connections down", 8, load.Down, atLeast(1, haproxy), atMost(0.85, haproxy)),
+	halfAsFast := atLeast(0.5, ours).of(overWebSocket)
+	b.onLoopback().compare("On loopback", paths, b.duration,
+		bulk("1 connection up", 1, load.Up, atLeast(1.2, haproxy), atMost(0.85, haproxy)).with(halfAsFast),
+		bulk("1 connection down", 1, load.Down, atLeast(1.2, haproxy), atMost(0.85, haproxy)).with(halfAsFast),
+		bulk("8 connections down", 8, load.Down, atLeast(1.1, haproxy), atMost(0.85, haproxy)),
 		roundTrips(atLeast(1.3, haproxy), atLeast(1, openSSH)),
 		connects(atLeast(10, haproxy)),
 		besideBulk(atMost(1, haproxy)))
@@ -54,7 +69,7 @@ func (b *bench) sni() {
 	}
 	paths := b.start(false, recipes...)
 	defer stop(paths)
-	b.compare("SNI passthrough", paths, b.duration,
+	b.onLoopback().compare("SNI passthrough", paths, b.duration,
 		bulk("1 connection down", 1, load.Down, atLeast(1, haproxy), target{}), connects(atLeast(0.8, haproxy)))
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -16,13 +17,20 @@ type figure struct {
 
 // A target bounds our value, or with a peer the ratio of ours to the peer's. The zero value is none.
 type target struct {
-	bound float64
-	peer  string
-	lower bool // is better
+	bound  float64
+	peer   string
+	lower  bool   // is better
+	column string // whose value, if not the table's judged one
 }
 
-func atLeast(bound float64, peer string) target { return target{bound, peer, false} }
-func atMost(bound float64, peer string) target  { return target{bound, peer, true} }
+func atLeast(bound float64, peer string) target { return target{bound: bound, peer: peer} }
+func atMost(bound float64, peer string) target  { return target{bound: bound, peer: peer, lower: true} }
+
+// of makes it a target for another column.
+func (t target) of(column string) target {
+	t.column = column
+	return t
+}
 
 // A table holds each figure's value for each column, round by round.
 type table struct {
@@ -72,7 +80,7 @@ func (t *table) String() string {
 }
 
 func (t *table) judge(r *row, target target) string {
-	values := r.values[t.judged]
+	values := r.values[cmp.Or(target.column, t.judged)]
 	if target.peer != "" {
 		values = ratios(values, r.values[target.peer])
 	}
@@ -85,6 +93,9 @@ func (t *table) judge(r *row, target target) string {
 	}
 	if met {
 		verdict = "met"
+	}
+	if target.column != "" {
+		relation = target.column + " " + relation
 	}
 	if target.peer == "" {
 		return fmt.Sprintf("%s %s: %s", relation, digits(target.bound), verdict)

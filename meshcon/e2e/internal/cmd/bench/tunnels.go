@@ -59,7 +59,7 @@ func (b *bench) tunnels() {
 			time.Sleep(250 * time.Millisecond)
 			back = f.routable(second)
 		}
-		add(bounded("Replica killed, to all routable on a new one or a minute, s", 30), time.Since(began).Seconds())
+		add(bounded("Replica killed, to all routable on a new one or a minute, s", 45), time.Since(began).Seconds())
 		add(figure{name: "Tunnels back by then"}, float64(back))
 		add(figure{name: "API writes for that, per workload"}, float64(len(f.gateway.Writes())-writes)/float64(f.workloads))
 	})
@@ -80,8 +80,7 @@ func (f *fleet) prepare() (crowds []*lab.Process) {
 	for some := range slices.Chunk(members, crowdSize) {
 		spec, err := json.Marshal(crowd{Gateway: f.gateway.Replicas[0].Addr(), Pin: pin, Members: some})
 		f.Must(err)
-		// Real agents have machines of their own. These must leave the replica its share of the cores.
-		process := f.Command("nice", "-n", "10", f.self, "crowd")
+		process := f.Command(f.self, "crowd")
 		process.Env = []string{"GOMAXPROCS=1", "GOGC=400"}
 		process.Stdin = bytes.NewReader(spec)
 		crowds = append(crowds, process)

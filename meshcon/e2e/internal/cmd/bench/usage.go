@@ -68,6 +68,6 @@ func describeMachine(b *bench) string {
 	proxy, _, _ := strings.Cut(b.Command("haproxy", "-v").Output(), " - ")
 	ssh := b.Command("ssh", "-V")
 	ssh.Output()
-	return fmt.Sprintf("%d cores of %s, Linux %s, %s, %s, %s.\n%d rounds of %v. Each cell is a median, with the lowest and the highest.",
-		runtime.NumCPU(), model, strings.TrimSpace(string(kernel)), runtime.Version(), proxy, strings.TrimSpace(ssh.Log()), b.rounds, b.duration)
+	return fmt.Sprintf("%d cores of %s, Linux %s, %s, %s, %s.\n%d rounds of %v, or %d on loopback. Each cell is a median, with the lowest and the highest.",
+		runtime.NumCPU(), model, strings.TrimSpace(string(kernel)), runtime.Version(), proxy, strings.TrimSpace(ssh.Log()), b.rounds, b.duration, b.loopbackRounds)
 }
