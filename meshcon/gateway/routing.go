@@ -43,6 +43,7 @@ func newRouting(b *base, mesh istioMember) routing {
 		Replica: b.self.Name, Mirror: b.mirror, Roster: ways, Dial: dialer.Dial, DialUDP: dialer.DialUDP,
 		Mesh: mesh, Budget: budget, Waiting: waiting, Eager: quota.New(maxEager),
 	})
+	b.closers = append(b.closers, backends.Close)
 	return routing{roster: ways, budget: budget, router: router.New(router.Config{
 		Replica: b.self.Name, ClusterDomain: b.cfg.clusterDomain(), Mirror: b.mirror, Roster: ways, Backends: backends,
 		Waiting: waiting, Mesh: mesh, Budget: budget, Telemetry: b.telemetry,

@@ -21,6 +21,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/route"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/h2"
 	"github.com/meshcon/meshcon/pkg/hbone"
 	"github.com/meshcon/meshcon/pkg/relay"
 )
@@ -59,12 +60,16 @@ type Config struct {
 type Connector struct {
 	cfg     Config
 	choices *cache.LRUExpireCache // the backend's name, by choice
+	pool    *h2.Pool
 }
 
 // New returns a Connector.
 func New(cfg Config) *Connector {
-	return &Connector{cfg: cfg, choices: cache.NewLRUExpireCache(maxChoices)}
+	return &Connector{cfg: cfg, choices: cache.NewLRUExpireCache(maxChoices), pool: h2.NewPool(cfg.Budget)}
 }
+
+// Close closes the HBONE connections that are kept for later calls.
+func (c *Connector) Close() { c.pool.Close() }
 
 // A Call is what a search needs to know of a connection.
 type Call struct {

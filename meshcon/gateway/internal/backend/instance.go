@@ -16,7 +16,7 @@ import (
 type destination struct {
 	workload discovery.Key
 	port     tunnel.Port
-	secure   handshake
+	secure   *handshake
 }
 
 // tryInstances tries all of this replica's ways to a destination, the best first.

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 
@@ -23,9 +24,12 @@ type MeshClient interface {
 	Shields(service discovery.Key, endpoint netip.AddrPort) bool
 }
 
-// A handshake readies a connection for the caller's bytes, and uses none of them.
-// If it fails, it closes the connection. A backend that takes plaintext has a nil one.
-type handshake func(net.Conn) (net.Conn, *refusal.Error)
+// A handshake is what readies a connection for the caller's bytes. A backend that takes plaintext has a nil one.
+type handshake struct {
+	route.Hop
+	own   *mtls.Credential
+	trust *mtls.Trust
+}
 
 func (s *search) hopToPod(r route.Route, endpoint netip.AddrPort) (route.Hop, *refusal.Error) {
 	if s.call.As == nil {
@@ -50,7 +54,7 @@ func (s *search) hopToRemote(r route.Route, remote route.Remote) route.Hop {
 }
 
 // handshakeFor gets the caller's certificate before anything is dialled, since that may take a while.
-func (s *search) handshakeFor(r route.Route, hop route.Hop) (handshake, *refusal.Error) {
+func (s *search) handshakeFor(r route.Route, hop route.Hop) (*handshake, *refusal.Error) {
 	if hop.Peer == nil {
 		return nil, nil
 	}
@@ -63,35 +67,66 @@ func (s *search) handshakeFor(r route.Route, hop route.Hop) (handshake, *refusal
 	if refused != nil {
 		return nil, refused
 	}
-	return func(conn net.Conn) (net.Conn, *refusal.Error) {
-		if hop.Authority != "" {
-			conn = hbone.Batch(conn)
-		}
-		secure, err := mtls.Connect(s.ctx, conn, own, trust, *hop.Peer)
-		if err != nil {
-			relay.Reset(conn)
-			return nil, refusal.New(refusal.Handshake,
-				"cannot call %s at %s, and plaintext is never tried: %v: check that its proxy runs, with a certificate from this mesh", s.call.Target, s.found.Name, err)
-		}
-		if hop.Authority == "" {
-			return secure, nil
-		}
-		return s.openHBONE(secure, own.Identity, hop.Authority)
-	}, nil
+	return &handshake{Hop: hop, own: own, trust: trust}, nil
 }
 
-func (s *search) openHBONE(secure net.Conn, caller mtls.Identity, authority string) (net.Conn, *refusal.Error) {
+// shake makes a handshake, and uses none of the caller's bytes. If it fails, it closes the connection.
+func (s *search) shake(conn net.Conn, h *handshake) (net.Conn, *refusal.Error) {
+	if h.Authority != "" {
+		conn = hbone.Batch(conn)
+	}
+	secure, err := mtls.Connect(s.ctx, conn, h.own, h.trust, *h.Peer)
+	if err != nil {
+		relay.Reset(conn)
+		return nil, refusal.New(refusal.Handshake,
+			"cannot call %s at %s, and plaintext is never tried: %v: check that its proxy runs, with a certificate from this mesh", s.call.Target, s.found.Name, err)
+	}
+	if h.Authority == "" {
+		return secure, nil
+	}
 	ctx, cancel := context.WithTimeout(s.ctx, mtls.HandshakeTimeout)
 	defer cancel()
-	stream, err := h2.OpenHBONE(ctx, secure, s.cfg.Budget, s.call.As.String(), authority)
+	var stream net.Conn
+	if h.pooled() {
+		stream, err = s.pool.Open(ctx, s.poolKey(h), secure, h.Authority)
+	} else {
+		stream, err = h2.OpenHBONE(ctx, secure, s.cfg.Budget, s.call.As.String(), h.Authority)
+	}
+	return stream, s.hboneRefusal(h, err)
+}
+
+// pooled reports whether calls share connections, as those to a pod or a waypoint do. A connection
+// to a remote workload stays with one of its instances, and each call is to have its own choice.
+func (h *handshake) pooled() bool { return h != nil && h.Authority != "" && h.Addr.IsValid() }
+
+func (s *search) poolKey(h *handshake) h2.PoolKey {
+	return h2.PoolKey{Owner: s.call.As.String(), Own: h.own, Trust: h.trust, Peer: h.Peer.Identity, Addr: h.Addr}
+}
+
+// tryPooled reports whether a pooled connection gave the backend's answer, which counts as an attempt.
+func (s *search) tryPooled(h *handshake) bool {
+	ctx, cancel := context.WithTimeout(s.ctx, mtls.HandshakeTimeout)
+	defer cancel()
+	stream, err := s.pool.Reuse(ctx, s.poolKey(h), h.Authority)
+	if errors.Is(err, h2.ErrNotPooled) {
+		return false
+	}
+	s.attempts++
+	s.found.Name = h.Addr.String()
+	s.takeSecured(stream, s.hboneRefusal(h, err))
+	return true
+}
+
+// hboneRefusal explains the error of opening a stream, if there was one.
+func (s *search) hboneRefusal(h *handshake, err error) *refusal.Error {
 	switch answer := refusal.As(err); {
 	case err == nil:
-		return stream, nil
+		return nil
 	case answer == nil || s.life.Err() != nil:
-		return nil, refusal.New(refusal.Handshake, "no HBONE answer from %s for %s (%v): check that it accepts certificates of this mesh", s.found.Name, s.call.Target, err)
+		return refusal.New(refusal.Handshake, "no HBONE answer from %s for %s (%v): check that it accepts certificates of this mesh", s.found.Name, s.call.Target, err)
 	case answer.Reason == refusal.Forbidden:
-		return nil, refusal.New(refusal.Forbidden, "%s refused %s (%v): check its AuthorizationPolicies", s.call.Target, caller, answer)
+		return refusal.New(refusal.Forbidden, "%s refused %s (%v): check its AuthorizationPolicies", s.call.Target, h.own.Identity, answer)
 	default:
-		return nil, refusal.New(refusal.DialFailed, "%s could not connect the call to %s: %v", s.found.Name, s.call.Target, answer)
+		return refusal.New(refusal.DialFailed, "%s could not connect the call to %s: %v", s.found.Name, s.call.Target, answer)
 	}
 }

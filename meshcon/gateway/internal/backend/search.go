@@ -77,7 +77,10 @@ func (s *search) skip(why *refusal.Error) {
 }
 
 // tryAddr tries a backend that takes the call by accepting a TCP connection. One that is called by UDP takes it without a word.
-func (s *search) tryAddr(addr netip.AddrPort, secure handshake) {
+func (s *search) tryAddr(addr netip.AddrPort, secure *handshake) {
+	if secure.pooled() && s.tryPooled(secure) {
+		return
+	}
 	if conn := s.dial(addr, s.call.Flows); conn != nil {
 		s.take(conn, secure)
 	}
@@ -112,12 +115,15 @@ func (s *search) dial(addr netip.AddrPort, flows *datagram.Table) net.Conn {
 }
 
 // take ends the search with a connection, unless its handshake fails.
-func (s *search) take(conn net.Conn, secure handshake) {
+func (s *search) take(conn net.Conn, secure *handshake) {
 	if secure == nil {
 		s.found.Conn = conn
 		return
 	}
-	secured, refused := secure(conn)
+	s.takeSecured(s.shake(conn, secure))
+}
+
+func (s *search) takeSecured(secured net.Conn, refused *refusal.Error) {
 	if refused != nil {
 		s.failure = refused
 		return
@@ -128,7 +134,7 @@ func (s *search) take(conn net.Conn, secure handshake) {
 // await waits for a backend's answer, and resets the backend on an error. Meanwhile it sends the
 // caller's first bytes, unless a handshake must come first. If the backend may have used
 // some of them, the search is spent and the error is never a refusal.
-func (s *search) await(backend relay.Pending, secure handshake) error {
+func (s *search) await(backend relay.Pending, secure *handshake) error {
 	if secure != nil || !s.cfg.Eager.Enter(s.call.holder()) {
 		err := backend.Await(s.ctx)
 		if err != nil {

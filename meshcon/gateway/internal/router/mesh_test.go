@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,12 +25,13 @@ import (
 // A fakeMesh stands in for istiod, and for the proxies of pods.
 type fakeMesh struct {
 	*mtlstest.CA
-	t *testing.T
+	t      *testing.T
+	issued *sync.Map // the gateway's credentials, by account
 }
 
 // joinMesh gives job the identity of the ServiceAccount job.
 func (g *rig) joinMesh() fakeMesh {
-	m := fakeMesh{mtlstest.NewCA(g.t), g.t}
+	m := fakeMesh{mtlstest.NewCA(g.t), g.t, new(sync.Map)}
 	g.mesh = m
 	g.editWorkload(job, func(w *discovery.Workload) { w.Spec.ServiceAccountName = "job" })
 	return m
@@ -42,7 +44,8 @@ func (fakeMesh) Account() discovery.Key                     { return fixture.Key
 func (fakeMesh) Shields(discovery.Key, netip.AddrPort) bool { return false }
 
 func (m fakeMesh) Credential(_ context.Context, account discovery.Key) (*mtls.Credential, *mtls.Trust, *refusal.Error) {
-	return m.as(account.Name), m.Trust, nil
+	own, _ := m.issued.LoadOrStore(account, m.as(account.Name))
+	return own.(*mtls.Credential), m.Trust, nil
 }
 
 func (m fakeMesh) as(account string) *mtls.Credential {

@@ -91,6 +91,7 @@ func (g *rig) replica(n byte) *testReplica {
 		Replica: addr.String(), ClusterDomain: "cluster.local", Mirror: g.mirror, Roster: ways, Backends: backends, Waiting: waiting, Mesh: g.mesh,
 		Telemetry: telemetry.New(quiet, false),
 	})}
+	g.t.Cleanup(backends.Close)
 	g.t.Cleanup(r.Close)
 	return r
 }

@@ -3,6 +3,7 @@ package h2
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -17,10 +18,14 @@ import (
 const (
 	// maxHBONEStreams is what ztunnel allows its own callers.
 	maxHBONEStreams = 200
-	// idleTimeout ends a pooled connection that carries nothing. On Cloud Run it
+	// idleTimeout ends a connection that carries nothing. On Cloud Run it
 	// would keep an instance running.
 	idleTimeout = 30 * time.Second
-	// reviewInterval is how often a served connection is checked for idleness and expiry.
+	// A served connection is retired at a random age between these. A caller's calls all go where its
+	// connection does, so a busy one would otherwise never reach a new instance or replica.
+	minAge = 30 * time.Second
+	maxAge = 45 * time.Second
+	// reviewInterval is how often a connection is checked for idleness and expiry.
 	reviewInterval = time.Second
 	// drainPoll is how often one that is going away is checked for its last stream.
 	drainPoll = 100 * time.Millisecond
@@ -38,7 +43,7 @@ type HBONEServer struct {
 }
 
 // Serve returns once the connection is closed. The caller or the end of ctx closes it at once. One
-// that is idle, is retired, or is about to outlive the caller's certificate is closed after its last stream.
+// that is idle, old or retired, or is about to outlive the caller's certificate is closed after its last stream.
 func (s HBONEServer) Serve(ctx context.Context, a mtls.Accepted) {
 	var used atomic.Bool
 	conn := hbone.Server(a.Conn, hbone.Config{Budget: s.Budget, MaxStreams: maxHBONEStreams, Handler: func(opened *hbone.Stream) {
@@ -55,11 +60,15 @@ func (s HBONEServer) Serve(ctx context.Context, a mtls.Accepted) {
 
 	review := time.NewTicker(reviewInterval)
 	defer review.Stop()
+	old := time.NewTimer(minAge + rand.N(maxAge-minAge))
+	defer old.Stop()
 	for busy, retired := time.Now(), false; !retired; {
 		select {
 		case <-conn.Done():
 			return
 		case <-s.Retire:
+			retired = true
+		case <-old.C:
 			retired = true
 		case now := <-review.C:
 			if used.Swap(false) || conn.Streams() > 0 {
@@ -71,11 +80,14 @@ func (s HBONEServer) Serve(ctx context.Context, a mtls.Accepted) {
 	notice, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
 	conn.Retire(notice)
-	review.Reset(drainPoll)
-	for conn.Streams() > 0 {
+	for retire := s.Retire; conn.Streams() > 0; {
 		select {
 		case <-conn.Done():
 			return
+		case <-retire:
+			// Someone may be waiting now. Until then, each long call would cost ten checks a second.
+			retire = nil
+			review.Reset(drainPoll)
 		case <-review.C:
 		}
 	}
@@ -109,6 +121,15 @@ func flush(ctx context.Context, conn *hbone.Conn) {
 //
 // If the peer answers no, the error is a refusal: Forbidden for a denial by policy, or else DialFailed.
 func OpenHBONE(ctx context.Context, secure net.Conn, budget *hbone.Budget, owner, authority string) (tunnel.Stream, error) {
+	conn, opened, err := openFirst(ctx, secure, budget, owner, authority)
+	if err != nil {
+		return nil, err
+	}
+	closeAfter(opened, conn)
+	return stream{opened}, nil
+}
+
+func openFirst(ctx context.Context, secure net.Conn, budget *hbone.Budget, owner, authority string) (*hbone.Conn, *hbone.Stream, error) {
 	conn := hbone.Client(secure, hbone.Config{Budget: budget})
 	conn.SetOwner(owner)
 	opened, err := conn.Open(hbone.Request{Authority: authority})
@@ -117,13 +138,16 @@ func OpenHBONE(ctx context.Context, secure net.Conn, budget *hbone.Budget, owner
 	}
 	if err != nil {
 		_ = conn.Close()
-		return nil, fromIstio(err)
+		return nil, nil, fromIstio(err)
 	}
-	context.AfterFunc(opened.Context(), func() {
+	return conn, opened, nil
+}
+
+func closeAfter(only *hbone.Stream, conn *hbone.Conn) {
+	context.AfterFunc(only.Context(), func() {
 		flush(context.Background(), conn)
 		_ = conn.Close()
 	})
-	return stream{opened}, nil
 }
 
 // fromIstio picks a refusal's reason from the HTTP status, since Istio's proxies send no meshcon-reason header.

@@ -89,12 +89,34 @@ func TestAPooledConnectionEndsWhenIdleOrWithItsCallersCertificate(t *testing.T) 
 		}
 
 		began = time.Now()
-		client, done := serve(t, 5*time.Minute, nil)
+		client, done := serve(t, 20*time.Second, nil)
 		s := open(t, client)
-		if <-client.Retiring(); time.Since(began).Round(10*time.Second) != 5*time.Minute {
+		if <-client.Retiring(); time.Since(began).Round(10*time.Second) != 20*time.Second {
 			t.Errorf("a busy connection was retired after %v", time.Since(began))
 		}
 		s.Close()
 		<-done
+	})
+}
+
+func TestBusyCallersAreAskedForNewConnectionsAtDifferentTimes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ages := map[time.Duration]bool{}
+		for range 10 {
+			client, done := serve(t, time.Hour, nil)
+			began, s := time.Now(), open(t, client)
+			<-client.Retiring()
+			age := time.Since(began).Round(time.Second)
+			ages[age] = true
+			time.Sleep(time.Minute)
+			if age < 30*time.Second || age > 45*time.Second || s.Context().Err() != nil {
+				t.Errorf("a connection was retired after %v, and its open stream has %v", age, s.Context().Err())
+			}
+			s.Close()
+			<-done
+		}
+		if len(ages) == 1 {
+			t.Errorf("all were retired after %v", ages)
+		}
 	})
 }
