@@ -35,6 +35,7 @@ var bans = []struct {
 	{"pkg/relay", kubernetes, "a protocol leaf is of use without Kubernetes"},
 	{"pkg/sni", kubernetes, "a protocol leaf is of use without Kubernetes"},
 
+	{"internal", []string{"cmd", "meshcon", "pkg"}, "imports run downward"},
 	{"pkg", []string{"cmd", "meshcon"}, "imports run downward"},
 	{"meshcon/internal", programs, "imports run downward"},
 	{"meshcon/agent", programs, "what two programs share goes in meshcon/internal"},
@@ -103,7 +104,7 @@ type graph map[string][]string
 // readImports leaves out tests, and takes in the files of every platform.
 func readImports(t *testing.T) graph {
 	g, checkout := graph{}, os.DirFS("..")
-	for _, top := range []string{"cmd", "meshcon", "pkg"} {
+	for _, top := range []string{"cmd", "internal", "meshcon", "pkg"} {
 		err := fs.WalkDir(checkout, top, func(name string, _ fs.DirEntry, err error) error {
 			if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") {
 				return err

@@ -4,7 +4,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/meshcon/meshcon/pkg/internal/buffer"
+	"github.com/meshcon/meshcon/internal/buffer"
 	"github.com/meshcon/meshcon/pkg/internal/socket"
 )
 

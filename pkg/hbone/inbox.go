@@ -1,6 +1,6 @@
 package hbone
 
-import "github.com/meshcon/meshcon/pkg/internal/buffer"
+import "github.com/meshcon/meshcon/internal/buffer"
 
 const maxChunk = 64 << 10
 

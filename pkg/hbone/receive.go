@@ -9,7 +9,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
-	"github.com/meshcon/meshcon/pkg/internal/buffer"
+	"github.com/meshcon/meshcon/internal/buffer"
 )
 
 // A receiver is the state that only readLoop touches.

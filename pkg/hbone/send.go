@@ -11,7 +11,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
-	"github.com/meshcon/meshcon/pkg/internal/buffer"
+	"github.com/meshcon/meshcon/internal/buffer"
 )
 
 // A sender is the frames on their way out. Anyone may queue one under Conn.mu, and whoever holds the

@@ -3,7 +3,7 @@ package relay
 import (
 	"net"
 
-	"github.com/meshcon/meshcon/pkg/internal/buffer"
+	"github.com/meshcon/meshcon/internal/buffer"
 	"github.com/meshcon/meshcon/pkg/internal/socket"
 )
 

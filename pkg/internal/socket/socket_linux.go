@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/meshcon/meshcon/pkg/internal/buffer"
+	"github.com/meshcon/meshcon/internal/buffer"
 )
 
 // rawConn accepts a wrapper only if it offers its socket, since going to the descriptor skips the

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"net"
 
-	"github.com/meshcon/meshcon/pkg/internal/buffer"
+	"github.com/meshcon/meshcon/internal/buffer"
 )
 
 // None of these is ever made on this system.
