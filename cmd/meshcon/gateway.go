@@ -67,6 +67,7 @@ func (o *gatewayOptions) addFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.ClusterDomain, "cluster-domain", o.ClusterDomain, "the cluster's DNS `domain`")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", o.DrainTimeout, "how long open connections get after SIGTERM")
 	f.IntVar(&o.MaxBufferedMiB, "max-buffered-mib", o.MaxBufferedMiB, "`mebibytes` to hold for slow readers in all; past that, the one stalled longest is reset")
+	f.BoolVar(&o.NoBBR, "no-bbr", false, "leave the tunnels' congestion control to the system, and do not ask for BBR")
 	f.BoolVar(&o.AccessLog, "access-log", o.AccessLog, "log a line for each connection")
 
 	f.StringSliceVar(&o.bind, "bind", nil, "`address` for every port but the admin one; repeats (default all)")

@@ -22,6 +22,8 @@ watchNamespaces: []
 drainTimeoutSeconds: 25
 # -- How long a new replica is ready before a rollout stops an old one. It must cover the time that your balancer takes to register it.
 minReadySeconds: 10
+# -- Asks for BBR congestion control on tunnels, which keeps them fast on lossy links. Nodes without it use their default.
+bbr: true
 # -- The groups that may read `mesh-env`, which holds no secret.
 meshEnvReaders: ["system:authenticated"]
 

@@ -155,7 +155,7 @@ func (c Config) gateways(p parsed, network *transport.Network, roots *credential
 	}
 	var gateways []pool.Gateway
 	for _, address := range p.addresses {
-		gateways = append(gateways, transport.Gateway{Address: address, Header: p.header, Network: network, Trust: trust, Dial: c.DialGateway})
+		gateways = append(gateways, transport.Gateway{Address: address, Header: p.header, Network: network, Trust: trust, Dial: c.DialGateway, BBR: !c.NoBBR})
 	}
 	return gateways, nil
 }

@@ -45,6 +45,8 @@ type Config struct {
 	ServerName string
 	// IngressCAFile replaces the system's roots for the outer TLS of wss://.
 	IngressCAFile string
+	// NoBBR leaves the tunnels' congestion control to the system (--no-bbr).
+	NoBBR bool
 
 	// Workload is the RemoteWorkload to connect as: NAMESPACE/NAME.
 	Workload string

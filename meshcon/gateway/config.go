@@ -39,6 +39,8 @@ type Config struct {
 	DrainTimeout time.Duration
 	// MaxBufferedMiB bounds the bytes that tunnels and HBONE connections together hold for slow readers.
 	MaxBufferedMiB int
+	// NoBBR leaves the tunnels' congestion control to the system.
+	NoBBR bool
 
 	// Bind is where every port but the admin one listens. None means all addresses.
 	Bind       []netip.Addr

@@ -43,7 +43,7 @@ func newAdmission(
 	server := admission.New(admission.Config{
 		Replica: b.self.Name, ClusterDomain: b.cfg.clusterDomain(), Certificate: cert.current, Verifier: verifier, Machines: machines,
 		Mirror: b.mirror, Roster: paths.roster, Budget: paths.budget, Mesh: mesh, Call: paths.router.Outbound,
-		Refused: reporter.Refused, Telemetry: b.telemetry, Log: b.log,
+		Refused: reporter.Refused, Telemetry: b.telemetry, Log: b.log, BBR: !b.cfg.NoBBR,
 	})
 	if mesh != nil {
 		mesh.Watch(server.MeshChanged)

@@ -15,6 +15,9 @@
 {{- range $v.watchNamespaces }}
 - --watch-namespace={{ . }}
 {{- end }}
+{{- if eq (toString $v.bbr) "false" }}
+- --no-bbr
+{{- end }}
 {{- if $v.ingress.enabled }}
 - --websocket-port={{ $v.ports.websocket }}
 {{- end }}

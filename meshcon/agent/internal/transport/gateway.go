@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/shortage"
+	"github.com/meshcon/meshcon/meshcon/internal/congestion"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/pkg/hbone"
 )
@@ -97,6 +98,8 @@ type Gateway struct {
 	Trust   *Trust
 	// Dial, if set, takes the place of the network.
 	Dial func(context.Context) (net.Conn, error)
+	// BBR asks for that congestion control on the socket.
+	BBR bool
 }
 
 // Reach returns a connection that should lead to a replica. ctx bounds only the dial.
@@ -125,7 +128,16 @@ func (g Gateway) carrier(ctx context.Context) (net.Conn, error) {
 	if g.IsWebSocket() {
 		return g.dialWebSocket(ctx)
 	}
-	return g.Network.dialGateway(ctx, g.String())
+	return g.dialSocket(ctx, g.String())
+}
+
+// dialSocket connects to a replica or an ingress, directly or through a proxy.
+func (g Gateway) dialSocket(ctx context.Context, addr string) (net.Conn, error) {
+	conn, err := g.Network.dialGateway(ctx, addr)
+	if err == nil && g.BBR {
+		congestion.PreferBBR(conn)
+	}
+	return conn, err
 }
 
 // explainDial adds advice to the failures that a mistyped address causes.

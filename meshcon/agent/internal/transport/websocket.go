@@ -20,7 +20,7 @@ func (g Gateway) dialWebSocket(ctx context.Context) (net.Conn, error) {
 	transport := &http.Transport{
 		// net/http lets a dial outlive its request, so this one uses our context.
 		DialContext: func(_ context.Context, _, addr string) (net.Conn, error) {
-			conn, err := g.Network.dialGateway(ctx, addr)
+			conn, err := g.dialSocket(ctx, addr)
 			if err != nil {
 				return nil, err
 			}

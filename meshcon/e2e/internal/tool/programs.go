@@ -41,6 +41,7 @@ const (
 
 var programs = []program{
 	{name: "ip", apt: "iproute2"},
+	{name: "ss", apt: "iproute2"},
 	{name: "nft", apt: "nftables"},
 
 	{name: "etcd", conda: "etcd=3.4.16", goModule: controlPlane, goPackage: "go.etcd.io/etcd/server/v3"},

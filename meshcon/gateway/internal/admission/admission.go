@@ -16,6 +16,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/telemetry"
+	"github.com/meshcon/meshcon/meshcon/internal/congestion"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -40,6 +41,8 @@ type Config struct {
 	Roster   *roster.Roster
 	// Mesh is nil without Istio.
 	Mesh MeshAuthority
+	// BBR asks for that congestion control on each connection.
+	BBR bool
 	// Budget bounds the bytes that tunnels hold for slow readers.
 	Budget *hbone.Budget
 	// Call carries a stream that an admitted agent has opened.
@@ -118,6 +121,8 @@ func (s *Server) enter(conn net.Conn, busy string) *network.Pass {
 	p, turnedAway := s.gate.Enter(conn, source)
 	if p == nil {
 		_, _ = io.WriteString(conn, busy) // a new socket takes this much without waiting
+	} else if s.BBR {
+		congestion.PreferBBR(conn)
 	}
 	if turnedAway != nil {
 		_ = turnedAway.Conn.Close()
