@@ -17,7 +17,7 @@ import (
 const module = "github.com/meshcon/meshcon/"
 
 var (
-	kubernetes = []string{"k8s.io", "sigs.k8s.io", "istio.io"}
+	kubernetes = []string{"k8s.io", "sigs.k8s.io", "istio.io", "github.com/envoyproxy"}
 	programs   = []string{"cmd", "meshcon/agent", "meshcon/gateway", "meshcon/inspect", "meshcon/invite"}
 )
 

@@ -41,6 +41,7 @@ func TestTheSchemaRefusesWhatCannotWork(t *testing.T) {
 		{"hello", []string{"allowFrom: [10.0.0.0/8]"}, "spec.allowFrom[0]"},
 		{"hello", []string{"registration: Endpoints"}, `supported values: "EndpointSlice", "WorkloadEntry"`},
 		{"hello", []string{"registration: WorkloadEntry"}, "set serviceAccountName"},
+		{"hello", []string{"routing: Istio"}, "routing Istio needs an Istio identity"},
 		{"hello", []string{httpPort, cloudRun}, "write out allowFrom"},
 		{"hello", []string{httpPort, cloudRun, "registration: WorkloadEntry", "serviceAccountName: a"}, "use protocol Tunnel"},
 		{"hello", []string{cloudRun, "allowFrom: [web]"}, "needs a port"},

@@ -141,7 +141,7 @@ spec:
                 additionalProperties:
                   type: string
                 description: Labels go on its WorkloadEntry, for Services, subsets
-                  and policies to select.
+                  and policies to select. A route's sourceLabels match them too.
                 maxProperties: 64
                 type: object
               ports:
@@ -251,9 +251,17 @@ spec:
                 - EndpointSlice
                 - WorkloadEntry
                 type: string
+              routing:
+                description: |-
+                  Routing is what chooses the backend of its own calls. Kubernetes, the default, gives each connection to an endpoint
+                  of the Service. Istio routes each request to an HTTP port by the mesh's VirtualServices and HTTPRoutes.
+                enum:
+                - Kubernetes
+                - Istio
+                type: string
               serviceAccountName:
                 description: ServiceAccountName is its Istio identity, needed for
-                  WorkloadEntry and for calling mTLS backends.
+                  WorkloadEntry, for routing Istio and for calling mTLS backends.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
@@ -285,6 +293,8 @@ spec:
             - message: 'cloudRun cannot carry UDP: remove the UDP ports'
               rule: '!has(self.cloudRun) || !has(self.ports) || !self.ports.exists(p,
                 has(p.protocol) && p.protocol == ''UDP'')'
+            - message: 'routing Istio needs an Istio identity: set serviceAccountName'
+              rule: '!has(self.routing) || self.routing != ''Istio'' || has(self.serviceAccountName)'
           status:
             description: Status is what the gateway has seen of it.
             properties:
@@ -462,6 +472,21 @@ spec:
                         replica, listed or not.
                       format: int32
                       type: integer
+                    routing:
+                      description: Routing is what this replica cannot do of Istio's
+                        routes, for the Services that the workload has lately called.
+                      properties:
+                        message:
+                          description: Message names each difference.
+                          type: string
+                        reason:
+                          description: 'Reason is that of the gravest difference:
+                            NoRoutes, RouteRefused or RouteNotApplied.'
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
                   required:
                   - name
                   type: object

@@ -47,6 +47,7 @@ type RemoteWorkloadList struct {
 // +kubebuilder:validation:XValidation:rule="self.registration != 'WorkloadEntry' || has(self.serviceAccountName)",message="registration WorkloadEntry needs an Istio identity: set serviceAccountName"
 // +kubebuilder:validation:XValidation:rule="self.registration != 'WorkloadEntry' || !has(self.ports) || !self.ports.exists(p, has(p.protocol) && p.protocol == 'UDP')",message="Istio's mTLS and policies do not cover UDP: use registration EndpointSlice, or give the UDP ports a RemoteWorkload of their own"
 // +kubebuilder:validation:XValidation:rule="!has(self.cloudRun) || !has(self.ports) || !self.ports.exists(p, has(p.protocol) && p.protocol == 'UDP')",message="cloudRun cannot carry UDP: remove the UDP ports"
+// +kubebuilder:validation:XValidation:rule="!has(self.routing) || self.routing != 'Istio' || has(self.serviceAccountName)",message="routing Istio needs an Istio identity: set serviceAccountName"
 type RemoteWorkloadSpec struct {
 	// Principals may connect as this workload. With none, nobody may.
 	// +kubebuilder:validation:MaxItems=64
@@ -73,6 +74,10 @@ type RemoteWorkloadSpec struct {
 	// +listType=atomic
 	Egress []EgressRule `json:"egress,omitempty"`
 
+	// Routing is what chooses the backend of its own calls. Kubernetes, the default, gives each connection to an endpoint
+	// of the Service. Istio routes each request to an HTTP port by the mesh's VirtualServices and HTTPRoutes.
+	Routing Routing `json:"routing,omitempty"`
+
 	// Registration is how callers find it. EndpointSlice serves any caller, in
 	// plaintext inside the cluster. WorkloadEntry serves Istio callers, with mTLS.
 	// +kubebuilder:default=EndpointSlice
@@ -87,12 +92,12 @@ type RemoteWorkloadSpec struct {
 	// leads to that machine alone, whatever its probe says.
 	InstanceServices bool `json:"instanceServices,omitempty"`
 
-	// ServiceAccountName is its Istio identity, needed for WorkloadEntry and for calling mTLS backends.
+	// ServiceAccountName is its Istio identity, needed for WorkloadEntry, for routing Istio and for calling mTLS backends.
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
 	ServiceAccountName string `json:"serviceAccountName,omitempty"`
 
-	// Labels go on its WorkloadEntry, for Services, subsets and policies to select.
+	// Labels go on its WorkloadEntry, for Services, subsets and policies to select. A route's sourceLabels match them too.
 	// +kubebuilder:validation:MaxProperties=64
 	Labels map[string]string `json:"labels,omitempty"`
 
@@ -185,6 +190,17 @@ type EgressRule struct {
 	// +listType=atomic
 	Ports []int32 `json:"ports,omitempty"`
 }
+
+// Routing is what chooses the backend of a workload's own calls.
+//
+// +kubebuilder:validation:Enum=Kubernetes;Istio
+type Routing string
+
+// The ways to route a workload's calls.
+const (
+	RoutingKubernetes Routing = "Kubernetes"
+	RoutingIstio      Routing = "Istio"
+)
 
 // Registration is how a workload is made known to its callers.
 //

@@ -50,6 +50,18 @@ type GatewayStatus struct {
 	// CloudRun is how this replica's last call to spec.cloudRun.url went. Nothing
 	// polls the service, so it is absent until the first call.
 	CloudRun *CloudRunAnswer `json:"cloudRun,omitempty"`
+
+	// Routing is what this replica cannot do of Istio's routes, for the Services that the workload has lately called.
+	Routing *RoutingProblem `json:"routing,omitempty"`
+}
+
+// RoutingProblem is where a workload's calls differ from those of a pod with a sidecar.
+type RoutingProblem struct {
+	// Reason is that of the gravest difference: NoRoutes, RouteRefused or RouteNotApplied.
+	Reason string `json:"reason"`
+
+	// Message names each difference.
+	Message string `json:"message"`
 }
 
 // Instance is one agent process.
@@ -167,4 +179,8 @@ const (
 	ReasonMTLSMismatch   = "MTLSMismatch"
 	ReasonPolicyNeedsL7  = "PolicyNeedsL7"
 	ReasonPolicyTooLarge = "PolicyTooLarge"
+
+	ReasonNoRoutes        = "NoRoutes"        // istiod does not answer
+	ReasonRouteRefused    = "RouteRefused"    // a route leads where the workload cannot go
+	ReasonRouteNotApplied = "RouteNotApplied" // a part of a route has no effect
 )

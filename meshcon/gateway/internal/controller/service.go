@@ -57,6 +57,9 @@ func (c *controller) forbidden(w *discovery.Workload) *plan.Problem {
 			Message: "registration WorkloadEntry needs Istio: start the gateway with --istiod, or use registration EndpointSlice",
 		}
 	}
+	if c.Mesh == nil && w.Spec.Routing == v1alpha1.RoutingIstio {
+		return &plan.Problem{Reason: v1alpha1.ReasonIstioDisabled, Message: "routing Istio needs Istio: start the gateway with --istiod, or remove spec.routing"}
+	}
 	return c.Permit(w)
 }
 
