@@ -11,7 +11,12 @@ import (
 // Batch wraps the connection that goes under tls.Client or tls.Server. A Conn on top finds it, and
 // then moves many TLS records in each system call. It does best on a *net.TCPConn that nothing else
 // wraps: there, frames are also sent without a hand-off to another goroutine.
+//
+// Layers in between need a NetConn method. If a Batch is already under raw, raw is returned as it is.
 func Batch(raw net.Conn) net.Conn {
+	if findBatch(raw) != nil {
+		return raw
+	}
 	socket.LimitUnsent(raw, kernelUnsent)
 	return &batchConn{Conn: raw, reader: socket.NewReader(raw), writer: socket.NewWriter(raw)}
 }

@@ -13,10 +13,11 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/pkg/hbone"
 )
 
 func (g Gateway) dialWebSocket(ctx context.Context) (net.Conn, error) {
-	var under atomic.Pointer[cork]
+	var socket atomic.Pointer[net.Conn]
 	transport := &http.Transport{
 		// net/http lets a dial outlive its request, so this one uses our context.
 		DialContext: func(_ context.Context, _, addr string) (net.Conn, error) {
@@ -24,9 +25,9 @@ func (g Gateway) dialWebSocket(ctx context.Context) (net.Conn, error) {
 			if err != nil {
 				return nil, err
 			}
-			c := &cork{Conn: conn}
-			under.Store(c)
-			return c, nil
+			conn = hbone.Batch(conn)
+			socket.Store(&conn)
+			return conn, nil
 		},
 		TLSClientConfig:     g.Trust.ingressConfig(),
 		TLSHandshakeTimeout: tunnel.HandshakeTimeout,
@@ -44,7 +45,7 @@ func (g Gateway) dialWebSocket(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, explainUpgrade(resp, err)
 	}
-	return corked{tunnel.OverWebSocket(ws), under.Load()}, nil
+	return tunnel.OverWebSocket(ws, *socket.Load()), nil
 }
 
 func explainUpgrade(resp *http.Response, err error) error {

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"bufio"
 	"context"
 	"io"
 	"net"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/pkg/hbone"
 )
 
 type passKey struct{}
@@ -57,10 +59,27 @@ func (s *Server) upgrade(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, "meshcon: this port takes tunnels over WebSocket\n")
 		return
 	}
-	ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{tunnel.WebSocketProtocol}})
+	hijacker := &batchingHijacker{ResponseWriter: w}
+	ws, err := websocket.Accept(hijacker, r, &websocket.AcceptOptions{Subprotocols: []string{tunnel.WebSocketProtocol}})
 	if err != nil {
 		s.Log.Debug("no WebSocket handshake", "source", p.Source.String(), "error", err)
 		return
 	}
-	s.serve(tunnel.OverWebSocket(ws), p)
+	s.serve(tunnel.OverWebSocket(ws, hijacker.socket), p)
+}
+
+// A batchingHijacker puts [hbone.Batch] under the WebSocket that takes its connection.
+type batchingHijacker struct {
+	http.ResponseWriter
+	socket net.Conn
+}
+
+func (h *batchingHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffers, err := http.NewResponseController(h.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	h.socket = hbone.Batch(conn)
+	buffers.Writer.Reset(h.socket) // the library resets the reader, and keeps what that holds
+	return h.socket, buffers, nil
 }
