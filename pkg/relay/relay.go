@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/meshcon/meshcon/internal/stack"
 )
 
 // lastWords is how long the bytes that a connection sent before it broke may take to be passed on.
@@ -73,7 +75,10 @@ func (p *pair) run(ctx context.Context) {
 	// A stream pushes its bytes. Only a flow from anything else needs a goroutine, and one can have this.
 	switch pushUp, pushDown := p.up.subscribe(), p.down.subscribe(); {
 	case !pushUp && !pushDown:
-		go p.down.pull()
+		go func() {
+			stack.Grow()
+			p.down.pull()
+		}()
 		p.up.pull()
 	case !pushUp:
 		p.up.pull()

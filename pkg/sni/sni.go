@@ -65,7 +65,12 @@ func (p *peeker) message() ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if message = append(message, fragment...); message[0] != messageClientHello {
+		if message == nil {
+			message = slices.Clip(fragment) // nearly every hello is one record, and needs no copy
+		} else {
+			message = append(message, fragment...)
+		}
+		if message[0] != messageClientHello {
 			return nil, ErrMalformed
 		}
 		if len(message) < messageHeaderSize {

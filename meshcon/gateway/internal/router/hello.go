@@ -1,10 +1,12 @@
 package router
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
@@ -26,7 +28,7 @@ func (r *Router) peek(conn net.Conn, about telemetry.Connection) (hello sni.Hell
 	}
 	defer r.gate.Leave(pass)
 	_ = conn.SetReadDeadline(about.Began.Add(helloTimeout))
-	hello, peeked, err := sni.Peek(conn)
+	hello, peeked, err := peekHello(conn)
 	_ = conn.SetReadDeadline(time.Time{})
 
 	var refused *refusal.Error
@@ -47,6 +49,20 @@ func (r *Router) peek(conn net.Conn, about telemetry.Connection) (hello sni.Hell
 	}
 	relay.Reset(conn)
 	return hello, nil, false
+}
+
+// helloReaders hold enough for a ClientHello with a post-quantum key share.
+var helloReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 4<<10) }}
+
+// peekHello is [sni.Peek] in one system call. It also returns whatever came along with the hello.
+func peekHello(conn io.Reader) (sni.Hello, []byte, error) {
+	reader := helloReaders.Get().(*bufio.Reader)
+	defer helloReaders.Put(reader)
+	reader.Reset(conn)
+	defer reader.Reset(nil)
+	hello, peeked, err := sni.Peek(reader)
+	rest, _ := reader.Peek(reader.Buffered()) // these are there, so it cannot fail
+	return hello, append(peeked, rest...), err
 }
 
 // enter counts a connection that has yet to say who it is. If there is no room, it resets the connection and returns nil.

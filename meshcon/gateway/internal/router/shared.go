@@ -4,6 +4,7 @@ import (
 	"net"
 	"strconv"
 
+	"github.com/meshcon/meshcon/internal/stack"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/telemetry"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
@@ -15,6 +16,7 @@ import (
 
 // SNI carries a connection that came to the SNI port, to the exposed Service that it names.
 func (r *Router) SNI(conn net.Conn) {
+	stack.Grow()
 	about := telemetry.Connection{Flow: telemetry.Flow{Path: telemetry.SNI}, Source: network.Source(conn)}
 	if hello, peeked, ok := r.peek(conn, about); ok {
 		r.passThrough(conn, hello, peeked, about)
