@@ -20,7 +20,6 @@ import (
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/mesh"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
-	"github.com/meshcon/meshcon/meshcon/internal/plan"
 )
 
 var (
@@ -29,7 +28,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.Options{Tools: mesh.Tools, Setup: func(l *lab.Lab) { istiod = mesh.StartIstiod(l) }})
+	lab.Main(m, lab.Options{Tools: mesh.Tools, Release: true, Setup: func(l *lab.Lab) { istiod = mesh.StartIstiod(l) }})
 }
 
 const httpPort = `ports: [{name: http, port: 80}]`
@@ -46,6 +45,14 @@ type scene struct {
 // newScene starts one replica. An edit may change the gateway's options first.
 func newScene(t *testing.T, edits ...func(*scene, *lab.GatewayOptions)) *scene {
 	t.Helper()
+	s := newEmptyScene(t, edits...)
+	s.gateway.StartReplica()
+	return s
+}
+
+// newEmptyScene is newScene with no replica yet.
+func newEmptyScene(t *testing.T, edits ...func(*scene, *lab.GatewayOptions)) *scene {
+	t.Helper()
 	s := &scene{Mesh: istiod.For(t), t: t}
 	s.shop, s.vm = s.Namespace("shop"), s.Remote()
 	opts := lab.GatewayOptions{Watch: []string{s.shop}}
@@ -53,7 +60,6 @@ func newScene(t *testing.T, edits ...func(*scene, *lab.GatewayOptions)) *scene {
 		edit(s, &opts)
 	}
 	s.gateway = s.Gateway(opts)
-	s.gateway.StartReplica()
 	return s
 }
 
@@ -79,13 +85,13 @@ func (s *scene) caller(name string) mesh.Caller {
 }
 
 func (s *scene) entryService(workload string) string {
-	return plan.EntryServiceName(discovery.Key{Namespace: s.shop, Name: workload})
+	return discovery.EntryServiceName(discovery.Key{Namespace: s.shop, Name: workload})
 }
 
 // ways returns a workload's port 80 as a sidecar and as a ztunnel would call it.
 func (s *scene) ways(workload string) map[string]mesh.Endpoint {
 	s.t.Helper()
-	service := s.WaitService(s.gateway.Namespace, s.entryService(workload)).Spec.ClusterIP
+	service := s.WaitService(s.shop, s.entryService(workload)).Spec.ClusterIP
 	id, target := mesh.ID(s.shop, workload), net.JoinHostPort(service, "80")
 	return map[string]mesh.Endpoint{
 		"sidecar": mesh.SidecarTo(target, s.shop, workload, 80, id),

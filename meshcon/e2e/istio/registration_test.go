@@ -40,6 +40,8 @@ func TestProxiesReachTheWorkloadAsIstiodTellsThem(t *testing.T) {
 		s.Must(err)
 		conn.Close()
 	}
+	// A headless Service has an ambient pod dial the entry's own address.
+	s.Must(lab.Is(ztunnel.WaitAppAt(told["sidecar"].Addr, "v1")["v1"].Addr, told["HBONE"].Addr))
 	for _, alpn := range [][]string{{"istio-http/1.1", "istio", "http/1.1"}, {"istio-h2", "istio", "h2"}} {
 		e := told["sidecar"]
 		e.ALPN = alpn
@@ -130,7 +132,8 @@ func TestServicesReachThePortsThatTheyMean(t *testing.T) {
 		service(name, c.port)
 	}
 	for name, c := range cases {
-		sidecar.WaitApp(mesh.Cluster(s.shop, name, int(c.port.Port), ""), c.app)
+		told := sidecar.WaitApp(mesh.Cluster(s.shop, name, int(c.port.Port), ""), c.app)
+		ztunnel.WaitAppAt(told[c.app].Addr, c.app)
 		ztunnel.WaitApp(s.shop, name, int(c.port.Port), c.app)
 	}
 	s.WaitCondition(s.shop, "hello", "Mesh", true)
@@ -146,7 +149,7 @@ func TestTheEntryAndItsServiceHealAndAreSwept(t *testing.T) {
 	agent := s.agent("hello", "v1")
 	sidecar, cluster := s.Sidecar(s.shop, "web"), mesh.Cluster(s.shop, "hello", 80, "")
 	entryIP, _, _ := net.SplitHostPort(sidecar.WaitApp(cluster, "v1")["v1"].Addr)
-	entries, services := s.istio().NetworkingV1().WorkloadEntries(s.shop), s.Client.CoreV1().Services(s.gateway.Namespace)
+	entries, services := s.istio().NetworkingV1().WorkloadEntries(s.shop), s.Client.CoreV1().Services(s.shop)
 	restored := func() error {
 		e, err := s.entry("hello")
 		if err != nil {
@@ -163,17 +166,18 @@ func TestTheEntryAndItsServiceHealAndAreSwept(t *testing.T) {
 	s.Must(entries.Delete(ctx, "hello", metav1.DeleteOptions{}))
 	s.Eventually("a deleted entry to be restored", restored)
 
-	for _, edit := range []string{`{"metadata": {"annotations": null}}`, `{"metadata": {"labels": null}}`} {
+	for _, edit := range []string{`{"metadata": {"annotations": null}}`, `{"metadata": {"labels": null}}`, `{"spec": {"selector": null}}`} {
 		_, err := services.Patch(ctx, s.entryService("hello"), types.MergePatchType, []byte(edit), metav1.PatchOptions{})
 		s.Must(err)
 		s.Eventually("an edited entry Service to be restored", func() error {
-			service := s.WaitService(s.gateway.Namespace, s.entryService("hello"))
-			return lab.Is(service.Annotations["networking.istio.io/exportTo"]+service.Labels["meshcon.io/workload"]+service.Spec.ClusterIP, "~hello"+entryIP)
+			service := s.WaitService(s.shop, s.entryService("hello"))
+			return lab.Is(service.Annotations["networking.istio.io/exportTo"]+service.Labels["meshcon.io/workload"]+service.Spec.Selector["meshcon.io/entry"]+service.Spec.ClusterIP,
+				"~hellohello"+entryIP)
 		})
 	}
 	s.Must(services.Delete(ctx, s.entryService("hello"), metav1.DeleteOptions{}))
 	s.Eventually("the entry to follow a new entry Service", func() error {
-		entryIP = s.WaitService(s.gateway.Namespace, s.entryService("hello")).Spec.ClusterIP
+		entryIP = s.WaitService(s.shop, s.entryService("hello")).Spec.ClusterIP
 		return restored()
 	})
 	s.waitReaches(sidecar.Caller, "v1", s.ways("hello"))
@@ -193,7 +197,7 @@ func TestTheEntryAndItsServiceHealAndAreSwept(t *testing.T) {
 	agent.Kill()
 	first.Pod.Delete()
 	sidecar.WaitApp(cluster)
-	s.Must(lab.Is(len(s.Slices(s.gateway.Namespace, s.entryService("hello"))), 0))
+	s.Must(lab.Is(len(s.Slices(s.shop, s.entryService("hello"))), 0))
 
 	s.DeleteWorkload(s.shop, "hello")
 	s.Eventually("the entry Service to go with its workload", func() error {
@@ -228,7 +232,7 @@ func TestRegistrationSwitchesBothWaysUnderARunningAgent(t *testing.T) {
 	sidecar.From.WaitApp(addr, "v1")
 	s.Eventually("the entry and the entry Service to go", func() error {
 		_, errEntry := s.entry("hello")
-		_, errService := s.Client.CoreV1().Services(s.gateway.Namespace).Get(ctx, s.entryService("hello"), metav1.GetOptions{})
+		_, errService := s.Client.CoreV1().Services(s.shop).Get(ctx, s.entryService("hello"), metav1.GetOptions{})
 		return lab.Is(apierrors.IsNotFound(errEntry) && apierrors.IsNotFound(errService), true)
 	})
 	s.Must(fails(exchange(secure)))

@@ -8,8 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"testing/iotest"
@@ -82,14 +80,7 @@ func (w *world) use(v version) {
 func (w *world) startReplica(v version, args ...string) *lab.Replica {
 	w.t.Helper()
 	w.use(v)
-	r := w.gateway.NewReplica(args...)
-	if v == released {
-		// Today's chart passes this flag, which the release does not know.
-		r.Args = slices.DeleteFunc(r.Args, func(arg string) bool { return strings.HasPrefix(arg, "--slice-owner=") })
-	}
-	r.Start()
-	r.WaitReady()
-	return r
+	return w.gateway.StartReplica(args...)
 }
 
 // startAgent starts an agent in shop, and does not wait for it.

@@ -114,10 +114,10 @@ func (m *Mirror) Run(ctx context.Context, src Source) error {
 
 func (m *Mirror) followBuiltins(f *feed, ns string) {
 	if f.Kinds&Services != 0 {
-		follow(f, ns, "Services", "", f.Client.CoreV1().Services(ns), &corev1.Service{}, entryServicesOnlyIn(f.Home, TrimService), m.SetService)
+		follow(f, ns, "Services", "", f.Client.CoreV1().Services(ns), &corev1.Service{}, checkEntryClaims(f.Home, TrimService), m.SetService)
 	}
 	if f.Kinds&Slices != 0 {
-		follow(f, ns, "EndpointSlices", "", f.Client.DiscoveryV1().EndpointSlices(ns), &discoveryv1.EndpointSlice{}, entryServicesOnlyIn(f.Home, TrimSlice), m.SetSlice)
+		follow(f, ns, "EndpointSlices", "", f.Client.DiscoveryV1().EndpointSlices(ns), &discoveryv1.EndpointSlice{}, checkEntryClaims(f.Home, TrimSlice), m.SetSlice)
 	}
 	if f.Kinds&Pods != 0 {
 		follow(f, ns, "Pods", "", f.Client.CoreV1().Pods(ns), &corev1.Pod{}, TrimPod, m.SetPod)

@@ -59,26 +59,6 @@ func trimWaypoint(in metav1.Object) Waypoint {
 	}
 }
 
-// trimEntryFor returns the workload that an entry Service or slice stands for, or zero.
-func trimEntryFor(in metav1.Object) Key {
-	l := in.GetLabels()
-	if ns := l[v1alpha1.LabelWorkloadNamespace]; ns != "" {
-		return Key{Namespace: ns, Name: l[v1alpha1.LabelWorkload]}
-	}
-	return Key{}
-}
-
-// entryServicesOnlyIn makes trim believe an object's claim to be an entry Service only in the
-// gateway's namespace. Elsewhere, anyone could make it for another's workload.
-func entryServicesOnlyIn[Full metav1.Object, Slim any](home string, trim func(Full) Slim) func(Full) Slim {
-	return func(in Full) Slim {
-		if in.GetNamespace() != home {
-			delete(in.GetLabels(), v1alpha1.LabelWorkloadNamespace)
-		}
-		return trim(in)
-	}
-}
-
 // InMesh reports whether callers reach the workload by a WorkloadEntry.
 func (w *Workload) InMesh() bool {
 	return w.Spec.Registration == v1alpha1.RegistrationWorkloadEntry && len(w.Spec.Ports) > 0
@@ -86,12 +66,13 @@ func (w *Workload) InMesh() bool {
 
 // EntryLabels are those of the workload's WorkloadEntry. Ours win over spec.labels.
 func (w *Workload) EntryLabels() labels.Set {
-	return labels.Merge(w.Spec.Labels, labels.Set{v1alpha1.LabelWorkload: w.Name, LabelTunnel: tunnelHBONE, LabelTLSMode: tlsModeIstio})
+	return labels.Merge(w.Spec.Labels, labels.Set{v1alpha1.LabelWorkload: w.Name, LabelEntry: w.Name, LabelTunnel: tunnelHBONE, LabelTLSMode: tlsModeIstio})
 }
 
 // Selects reports whether a Service selects a workload's WorkloadEntry, as it would a Pod.
+// The entry Service does not count: it is the entry's own address, and no way to it.
 func (s *Service) Selects(w *Workload) bool {
-	return s.Namespace == w.Namespace && len(s.Selector) > 0 && s.Type != corev1.ServiceTypeExternalName &&
+	return s.Namespace == w.Namespace && len(s.Selector) > 0 && !s.IsEntry() && s.Type != corev1.ServiceTypeExternalName &&
 		w.InMesh() && s.Selector.AsSelectorPreValidated().Matches(w.EntryLabels())
 }
 
@@ -139,15 +120,3 @@ func (m *Mirror) Selecting(w *Workload) (services []*Service) {
 	}
 	return services
 }
-
-// EntryServiceOf returns the Service, in the gateway's namespace, whose ClusterIP is a workload's address in the mesh.
-func (m *Mirror) EntryServiceOf(workload Key) *Service {
-	return latest(find(m, m.servicesByEntry, workload))
-}
-
-// EntryServices returns every entry Service.
-func (m *Mirror) EntryServices() []*Service {
-	return slices.DeleteFunc(m.Services(), func(s *Service) bool { return s.EntryFor.Name == "" })
-}
-
-func (s *Service) entryFor() []Key { return keyIn(s.EntryFor.Namespace, s.EntryFor.Name) }

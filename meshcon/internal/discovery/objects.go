@@ -253,5 +253,7 @@ type Replica struct {
 	WorkloadPorts PortRange
 	// PeerPort is where it takes calls that other replicas forward, or zero if it has no such port.
 	PeerPort uint16
-	Renewed  time.Time
+	// Older is set for a replica of the first release, which knows entry Services only in the gateway's namespace.
+	Older   bool
+	Renewed time.Time
 }

@@ -46,10 +46,13 @@ func trimSharers(in metav1.Object) (sharers []Owner) {
 	return sharers
 }
 
-// Ours reports whether meshcon made the Service for a workload.
-func (s *Service) Ours() bool { return s.Owner != Owner{} || len(s.Sharers) > 0 }
+// Ours reports whether meshcon made the Service for callers of a workload to name.
+func (s *Service) Ours() bool { return !s.IsEntry() && (s.Owner != Owner{} || len(s.Sharers) > 0) }
 
 func (s *Service) owners() []Key {
+	if !s.Ours() {
+		return nil
+	}
 	keys := keyIn(s.Namespace, s.Owner.Name)
 	for _, sharer := range s.Sharers {
 		keys = append(keys, Key{Namespace: s.Namespace, Name: sharer.Name})

@@ -33,7 +33,7 @@ func TrimService(in *corev1.Service) *Service {
 		Consent:    trimConsent(in),
 		Balancer:   trimBalancer(in),
 		Waypoint:   trimWaypoint(in),
-		EntryFor:   trimEntryFor(in),
+		EntryFor:   trimEntryServiceFor(in),
 		ExportTo:   in.Annotations[annotation.NetworkingExportTo.Name],
 		Traffic:    trimTraffic(in),
 	}
@@ -145,7 +145,7 @@ func TrimSlice(in *discoveryv1.EndpointSlice) *Slice {
 		if out.Ours {
 			out.Topology = trimTopology(e)
 		}
-		if ref := e.TargetRef; ref != nil && ref.Kind == "Pod" && cmp.Or(ref.Namespace, in.Namespace) == in.Namespace {
+		if ref := e.TargetRef; ref != nil && ref.Kind == "Pod" && (out.ForEntry || cmp.Or(ref.Namespace, in.Namespace) == in.Namespace) {
 			endpoint.Pod = ref.Name
 		}
 		out.Endpoints = append(out.Endpoints, endpoint)
@@ -231,6 +231,7 @@ func TrimReplica(in *coordinationv1.Lease) *Replica {
 		Addrs:         parseAddrs(strings.Split(in.Annotations[AnnotationAddresses], ",")...),
 		WorkloadPorts: ports,
 		PeerPort:      uint16(peerPort),
+		Older:         in.Annotations[AnnotationPeerPort] == "",
 		Renewed:       ptr.Deref(in.Spec.RenewTime, metav1.MicroTime{}).Time,
 	}
 }

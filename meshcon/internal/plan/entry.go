@@ -105,8 +105,8 @@ func meantPort(w *discovery.Workload, sp discovery.ServicePort) (v1alpha1.Port, 
 }
 
 // Authorities returns the declared port's name for each HOST:PORT by which a
-// caller may ask for the workload. The entry Service is nil until it has been created.
-func (e Entry) Authorities(entrySvc *discovery.Service, clusterDomain string) map[string]string {
+// caller may ask for the workload.
+func (e Entry) Authorities(entryServices []*discovery.Service, clusterDomain string) map[string]string {
 	routes := map[string]string{}
 	for _, r := range e.Routes {
 		routes[HostPort(ServiceHost(r.Service.Key, clusterDomain), r.From.Port)] = r.To.Name
@@ -114,7 +114,7 @@ func (e Entry) Authorities(entrySvc *discovery.Service, clusterDomain string) ma
 			routes[HostPort(ip.String(), r.From.Port)] = r.To.Name
 		}
 	}
-	if entrySvc != nil {
+	for _, entrySvc := range entryServices {
 		for number, port := range e.Targets {
 			for _, ip := range entrySvc.ClusterIPs {
 				routes[HostPort(ip.String(), number)] = port.Name

@@ -46,7 +46,7 @@ func TestSpecLabelsCannotClaimAnotherWorkloadsService(t *testing.T) {
 func TestEntryServiceNamesAreValidAndDistinct(t *testing.T) {
 	long, seen := strings.Repeat("n", 63), map[string]bool{}
 	for _, name := range []string{"a-b/c", "a/b-c", "a/b.c", "1/2", long + "/a", long + "/b"} {
-		entrySvc := EntryServiceName(fixture.Key(name))
+		entrySvc := discovery.EntryServiceName(fixture.Key(name))
 		if faults := validation.IsDNS1035Label(entrySvc); len(faults) > 0 || seen[entrySvc] {
 			t.Errorf("%s gets %s: %v", name, entrySvc, faults)
 		}

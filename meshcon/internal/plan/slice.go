@@ -31,6 +31,8 @@ type Offer struct {
 	Listeners map[tunnel.Port]uint16
 	// Terminating endpoints get traffic only while no other is ready.
 	Terminating bool
+	// Home is the namespace of the replica's Pod.
+	Home string
 	// Owner, if set, owns the slices in place of their workload.
 	Owner *metav1.OwnerReference
 }
@@ -78,6 +80,11 @@ func Slices(self Replica, w *discovery.Workload, svc *discovery.Service, b Bindi
 		if b.ByEntry { // an owner in another namespace would get it deleted
 			slice.Labels[v1alpha1.LabelWorkloadNamespace] = w.Namespace
 			slice.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: svc.Name, UID: svc.UID}}
+		}
+		if b.ByEntry && len(svc.Selector) > 0 {
+			// This hides the endpoint from ztunnel: Istio leaves one with a targetRef to the Pod
+			// of that UID. With the UID, it would add the replica's Pod to the Service.
+			slice.Endpoints[0].TargetRef = &corev1.ObjectReference{Kind: "Pod", Namespace: offer.Home, Name: self.Name}
 		}
 		if offer.Owner != nil {
 			slice.OwnerReferences = []metav1.OwnerReference{*offer.Owner}

@@ -170,7 +170,7 @@ const (
 	ReasonDeleting     = "Deleting" // the workload is deleted, and waits for a finalizer
 )
 
-// Reasons of the Mesh condition, which can also be [ReasonPortMismatch].
+// Reasons of the Mesh condition, which can also be [ReasonPortMismatch] or [ReasonEntryRejected].
 const (
 	ReasonMember         = "Member"
 	ReasonNoToken        = "NoToken"

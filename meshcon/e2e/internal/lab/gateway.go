@@ -163,6 +163,10 @@ func (g *Gateway) NewReplica(args ...string) *Replica {
 		g.template.Spec.Containers[0].Args,
 		[]string{"--bind", pod.IP6.String(), "--bind", pod.IP.String(), "--admin-addr", pod.Addr(AdminPort)},
 		g.opts.Args, args)...)
+	if g.Bin != "" && g.Bin != l.NoRaceBin {
+		// Today's chart passes this flag, which the release does not know.
+		r.Args = slices.DeleteFunc(r.Args, func(arg string) bool { return strings.HasPrefix(arg, "--slice-owner=") })
+	}
 	r.Name = name
 	r.Env = append([]string{
 		"POD_NAME=" + name, "POD_NAMESPACE=" + g.Namespace, "POD_IP=" + pod.IP.String() + "," + pod.IP6.String(),

@@ -32,7 +32,7 @@ func (i *Istio) AgentConfig(w *discovery.Workload) tunnel.MeshConfig {
 		Identity: i.mesh.Identity(w.Namespace, w.Spec.ServiceAccountName),
 		Roots:    roots,
 		Ports:    plan.Profile(w, i.cfg.ClusterDomain).Ports,
-		Routes:   plan.EntryOf(i.cfg.Mirror, w).Authorities(i.cfg.Mirror.EntryServiceOf(w.Key), i.cfg.ClusterDomain),
+		Routes:   plan.EntryOf(i.cfg.Mirror, w).Authorities(i.cfg.Mirror.EntryServicesOf(w.Key), i.cfg.ClusterDomain),
 		Policy:   set,
 	}
 }

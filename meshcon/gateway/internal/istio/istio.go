@@ -64,6 +64,7 @@ type Istio struct {
 	tokens     *kube.Client
 	catalog    *catalog.Catalog
 	identities identities
+	moves      moves
 	signings   *prometheus.CounterVec
 
 	trust   atomic.Pointer[mtls.Trust]
@@ -76,6 +77,7 @@ type Istio struct {
 // New returns an Istio that follows the mirror. Nothing is contacted until [Istio.Run].
 func New(cfg Config) (*Istio, error) {
 	i := &Istio{cfg: cfg, identities: identities{queue: kube.NewQueue("certificates"), byAccount: map[discovery.Key]identity{}}}
+	i.moves.byWorkload = map[discovery.Key]*move{}
 	api := rest.CopyConfig(cfg.Kubernetes)
 	api.QPS, api.Burst, api.UserAgent = clientQPS, 2*clientQPS, "meshcon"
 	untyped, err := dynamic.NewForConfig(api)
@@ -104,6 +106,11 @@ func New(cfg Config) (*Istio, error) {
 			}
 		},
 		Service: discovery.Each(i.serviceChanged),
+		Replica: func(before, after *discovery.Replica) {
+			if (before != nil && before.Older) != (after != nil && after.Older) {
+				i.changed(discovery.Key{}) // entry Services may have to move
+			}
+		},
 	})
 
 	i.signings = cfg.Telemetry.Counter("meshcon_gateway_istio_certificates_total", "Requests for an Istio certificate, for the gateway or for an agent.", "result")
@@ -173,7 +180,7 @@ func (i *Istio) changed(scope discovery.Key) {
 }
 
 func (i *Istio) serviceChanged(s *discovery.Service) {
-	if s.EntryFor.Name != "" {
+	if s.IsEntry() {
 		i.changed(s.EntryFor)
 	}
 	for _, w := range i.cfg.Mirror.SelectedBy(s) {

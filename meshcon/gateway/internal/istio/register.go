@@ -54,22 +54,36 @@ func (i *Istio) Register(ctx context.Context, key discovery.Key, w *discovery.Wo
 	}
 
 	i.describe(w, seen)
-	entry := plan.EntryOf(i.cfg.Mirror, w)
-	entrySvc := i.cfg.Mirror.EntryServiceOf(key)
-	var err error
-	if weight := plan.EntryWeight(w, seen.Slices); weight == 0 || entrySvc == nil || len(entrySvc.ClusterIPs) == 0 {
+	want := plan.WantedEntryService(i.cfg.Mirror, i.cfg.Home, w)
+	services := plan.EntryServicesOf(i.cfg.Mirror, key, want.Namespace)
+	step := i.step(w, services, seen.Slices)
+	var errEntry, errFormer error
+	if step.Use == nil {
 		// Ambient counts every entry as healthy, so this must not wait for the entry Service's write.
-		err = errors.Join(i.deleteEntry(ctx, key), i.ensureEntryService(ctx, key, entrySvc, entry))
-	} else {
-		err = errors.Join(i.ensureEntryService(ctx, key, entrySvc, entry), i.ensureEntry(ctx, newEntry(w, entry, entrySvc.ClusterIPs[0], weight)))
+		errEntry = i.deleteEntry(ctx, key)
+	}
+	errWanted := i.ensureEntryService(ctx, want, services.Wanted)
+	if step.Use != nil {
+		errEntry = i.ensureEntry(ctx, newEntry(w, want.Entry, step.Use.ClusterIPs[0], step.Weight))
+	}
+	if former := services.Former; step.DropFormer && errEntry == nil {
+		errFormer = i.deleteEntryService(ctx, former)
+	} else if former != nil {
+		errFormer = i.ensureEntryService(ctx, want.In(former.Namespace, i.cfg.Home), former)
 	}
 	seen.Unregistered = i.catalog.Entry(key) == nil
 
+	err := errors.Join(errEntry, errWanted, errFormer)
 	switch {
 	case errors.Is(err, catalog.ErrNoCRDs):
 		seen.Problem = unavailable(catalog.ErrNoCRDs)
-	case errors.Is(err, errForeignEntry) || kube.Rejected(err):
+	case errors.Is(err, errForeignEntry) || kube.Rejected(errEntry) || kube.Rejected(errWanted) && services.Former == nil:
 		seen.Problem = &plan.Problem{Reason: v1alpha1.ReasonEntryRejected, Message: err.Error() + ": mend that, and it is tried again"}
+	case kube.Rejected(errWanted) && (seen.Mesh == nil || seen.Mesh.Status == metav1.ConditionTrue):
+		seen.Mesh = &metav1.Condition{
+			Type: v1alpha1.ConditionMesh, Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonEntryRejected,
+			Message: fmt.Sprintf("%v: mend that, and it is tried again. Until then Service %s serves in its place", errWanted, services.Former.Key),
+		}
 	}
 	return err
 }
@@ -88,36 +102,12 @@ func (i *Istio) unregister(ctx context.Context, key discovery.Key) error {
 	if err := i.deleteEntry(ctx, key); err != nil {
 		return err
 	}
-	entrySvc := i.cfg.Mirror.EntryServiceOf(key)
-	if entrySvc == nil {
-		return nil
+	i.moves.forget(key)
+	var err error
+	for _, svc := range i.cfg.Mirror.EntryServicesOf(key) {
+		err = errors.Join(err, i.deleteEntryService(ctx, svc))
 	}
-	if err := kube.IgnoreNotFound(i.cfg.Client.CoreV1().Services(entrySvc.Namespace).Delete(ctx, entrySvc.Name, entrySvc.IfUnchanged())); err != nil {
-		return fmt.Errorf("deleting the entry Service %s: %w", entrySvc.Key, err)
-	}
-	return nil
-}
-
-func (i *Istio) ensureEntryService(ctx context.Context, key discovery.Key, have *discovery.Service, entry plan.Entry) error {
-	if have != nil && plan.EntryServiceInShape(have, key, entry) {
-		return nil
-	}
-	// The mirror lacks other people's fields, and does not know an entry Service that has lost its labels.
-	services, name := i.cfg.Client.CoreV1().Services(i.cfg.Home), plan.EntryServiceName(key)
-	if have != nil {
-		name = have.Name
-	}
-	switch svc, err := services.Get(ctx, name, metav1.GetOptions{}); {
-	case apierrors.IsNotFound(err):
-		_, err = services.Create(ctx, plan.NewEntryService(i.cfg.Home, key, entry, i.cfg.Self.Addrs), metav1.CreateOptions{FieldManager: kube.FieldManager})
-		return wrap(err, "creating the entry Service", i.cfg.Home, name)
-	case err != nil || plan.EntryServiceInShape(discovery.TrimService(svc), key, entry):
-		return wrap(err, "reading the entry Service", i.cfg.Home, name)
-	default:
-		plan.ShapeEntryService(svc, key, entry)
-		_, err = services.Update(ctx, svc, metav1.UpdateOptions{FieldManager: kube.FieldManager})
-		return wrap(err, "updating the entry Service", i.cfg.Home, name)
-	}
+	return err
 }
 
 // newEntry has no network, since the entry Service is in the cluster's own. Istio lets

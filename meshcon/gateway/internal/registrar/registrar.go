@@ -70,7 +70,7 @@ func New(cfg Config) *Registrar {
 			for _, w := range r.Mirror.WorkloadsOf(s.Key) {
 				r.enqueue(w.Key)
 			}
-			if s.EntryFor.Name != "" {
+			if s.IsEntry() {
 				r.enqueue(s.EntryFor)
 			}
 		}),

@@ -19,7 +19,7 @@ import (
 // A target is where a workload is to be published, and which of its ports.
 type target struct {
 	workload    *discovery.Workload
-	service     *discovery.Service
+	services    []*discovery.Service
 	binding     plan.Binding
 	listeners   []tunnel.Port
 	terminating bool
@@ -31,18 +31,18 @@ func (r *Registrar) target(key discovery.Key) *target {
 	if w == nil || r.currentPhase() == Withdrawn {
 		return nil
 	}
-	svc, binding := plan.Published(r.Mirror, w)
+	services, binding := plan.Published(r.Mirror, w)
 	reach := r.Roster.View(key).Reach
 	listeners := binding.Listeners(reach.Ports)
 	if len(listeners) == 0 {
 		return nil
 	}
-	return &target{workload: w, service: svc, binding: binding, listeners: listeners, terminating: reach.Terminating}
+	return &target{workload: w, services: services, binding: binding, listeners: listeners, terminating: reach.Terminating}
 }
 
 // includes reports whether a slice is one of those that publish the target, which may be nil.
 func (t *target) includes(self plan.Replica, s *discovery.Slice) bool {
-	return t != nil && plan.IsSliceOf(self, t.workload, t.service, s.Key)
+	return t != nil && slices.ContainsFunc(t.services, func(svc *discovery.Service) bool { return plan.IsSliceOf(self, t.workload, svc, s.Key) })
 }
 
 func portOwner(workload discovery.Key, port tunnel.Port, service string, byEntry bool) ports.Owner {
@@ -60,15 +60,17 @@ func (r *Registrar) desired(t *target) (want []*discoveryv1.EndpointSlice, open 
 	}
 	open = map[tunnel.Port]uint16{}
 	for _, port := range t.listeners {
-		if number, err := r.Ports.Open(portOwner(t.workload.Key, port, t.service.Name, t.binding.ByEntry)); err != nil {
+		if number, err := r.Ports.Open(portOwner(t.workload.Key, port, t.services[0].Name, t.binding.ByEntry)); err != nil {
 			problem = cmp.Or(problem, err)
 		} else {
 			open[port] = number
 		}
 	}
-	offer := plan.Offer{Listeners: open, Terminating: t.terminating || r.handsOver(t), Owner: r.owner.Load()}
-	want = plan.Slices(r.Self, t.workload, t.service, t.binding, offer)
-	switch svc := t.service; {
+	offer := plan.Offer{Listeners: open, Terminating: t.terminating || r.handsOver(t), Home: r.Home, Owner: r.owner.Load()}
+	for _, svc := range t.services {
+		want = append(want, plan.Slices(r.Self, t.workload, svc, t.binding, offer)...)
+	}
+	switch svc := t.services[0]; {
 	case len(open) > 0 && len(want) == 0:
 		problem = fmt.Errorf("the Service %s is %v, and the gateway has no pod IP of that family: change its ipFamilies, or --pod-ip", svc.Key, svc.Families)
 	case r.Self.Node == "" && (svc.Traffic.InternalLocal || svc.Traffic.ExternalLocal):

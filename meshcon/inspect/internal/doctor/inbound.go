@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -71,13 +72,12 @@ func (d *Doctor) checkEndpoint(ctx context.Context, p *patient, served bool) []F
 	if len(problems) > 0 || !served || !p.accepted {
 		return orElse(problems, skipped("there is nothing to publish until the above is mended"))
 	}
-	namespace := p.Namespace
-	if p.InMesh() {
-		namespace = d.home // with its entry Service
+	namespace, ours := p.Namespace, metav1.ListOptions{LabelSelector: labels.Set{v1alpha1.LabelWorkload: p.Name, discoveryv1.LabelManagedBy: v1alpha1.ManagedBy}.String()}
+	list, err := d.client.DiscoveryV1().EndpointSlices(namespace).List(ctx, ours)
+	if err == nil && len(list.Items) == 0 && p.InMesh() {
+		namespace = d.home // where older replicas keep its entry Service
+		list, err = d.client.DiscoveryV1().EndpointSlices(namespace).List(ctx, ours)
 	}
-	list, err := d.client.DiscoveryV1().EndpointSlices(namespace).List(ctx, metav1.ListOptions{
-		LabelSelector: labels.Set{v1alpha1.LabelWorkload: p.Name}.String(),
-	})
 	if err != nil {
 		return []Finding{unread("EndpointSlices in "+namespace, err)}
 	}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/meshcon/meshcon/meshcon/internal/plan"
+	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/policy"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
@@ -56,7 +56,7 @@ func (d *Doctor) checkIstio(ctx context.Context, p *patient, published bool) []F
 	case err != nil:
 		return append(findings, unread("WorkloadEntry "+p.String(), err))
 	}
-	return append(findings, ok("its WorkloadEntry leads to %s, the Service %s/%s", entry.Spec.Address, d.home, plan.EntryServiceName(p.Key)))
+	return append(findings, ok("its WorkloadEntry leads to %s, the Service %s", entry.Spec.Address, discovery.EntryServiceName(p.Key)))
 }
 
 // checkPolicy names the AuthorizationPolicies that its agents enforce, and finds one that shuts out everyone.

@@ -10,7 +10,6 @@ import (
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/load"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/mesh"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
-	"github.com/meshcon/meshcon/meshcon/internal/plan"
 	"github.com/meshcon/meshcon/pkg/hbone"
 )
 
@@ -39,14 +38,14 @@ func (b *bench) member(m *mesh.Mesh, name string, port int32, as proxy) recipe {
 		m.Workload(namespace, "app", "ports: [{name: tcp, port: 80}]")
 		p.runOurs(gateway.NewAgent(b.Node(), namespace, "app", "--port", "tcp="+b.backendAddr()).Process)
 		caller := mesh.Caller{From: m.Member(namespace, "web").Host, Identity: m.Identity(namespace, "web")}
-		p.Dial = as(caller, namespace, b.entryEndpoint(gateway, namespace, port))
+		p.Dial = as(caller, namespace, b.entryEndpoint(namespace, port))
 	}}
 }
 
 // entryEndpoint returns where kube-proxy would send a call to a port of the workload's entry Service.
-func (b *bench) entryEndpoint(gateway *lab.Gateway, namespace string, port int32) (addr string) {
+func (b *bench) entryEndpoint(namespace string, port int32) (addr string) {
 	b.Eventually("an endpoint of the entry Service", func() error {
-		for _, slice := range b.Slices(gateway.Namespace, plan.EntryServiceName(discovery.Key{Namespace: namespace, Name: "app"})) {
+		for _, slice := range b.Slices(namespace, discovery.EntryServiceName(discovery.Key{Namespace: namespace, Name: "app"})) {
 			for _, p := range slice.Ports {
 				if ready(&slice) && *p.Name == fmt.Sprint("tcp-", port) {
 					addr = net.JoinHostPort(slice.Endpoints[0].Addresses[0], fmt.Sprint(*p.Port))
