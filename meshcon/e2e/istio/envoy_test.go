@@ -1,16 +1,21 @@
 package istio
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/app"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/mesh"
+	"github.com/meshcon/meshcon/pkg/relay"
 )
 
 // lateReply is an app that answers, with a megabyte, only once the caller has closed its side.
@@ -107,6 +112,26 @@ func TestTheWorkloadCallsEnvoy(t *testing.T) {
 		envoy.ServeSidecar(member(port, mesh.WithSidecar).Addr(lab.PodPort), s.Node().App(port).Addr, protocol)
 		service(port, named(port))
 	}
+	httpPorts := []string{"http", "http2", "grpc-web", "web"}
+	for _, port := range httpPorts {
+		envoy.ServeSniffingSidecar(member("either-"+port, mesh.WithSidecar).Addr(lab.PodPort), s.Node().App("TCP filters").Addr)
+		service("either-"+port, named(port))
+	}
+	greeter := s.Node().Serve(func(conn net.Conn) { _, _ = io.WriteString(conn, "220 hello") }).Addr
+	for name, backend := range map[string]string{"either-late": late, "greeter": greeter} {
+		envoy.ServeSniffingSidecar(member(name, mesh.WithSidecar).Addr(lab.PodPort), backend)
+		service(name, named(""))
+	}
+	var pooled atomic.Int32 // the connections to that pod
+	counted, behindRelay := member("pooled", mesh.Ambient), s.Loopback()
+	envoy.ServeHBONE(behindRelay, counted.Addr(lab.PodPort), s.Node().App("pooled").Addr)
+	counted.ServeOn(func(conn net.Conn) {
+		pooled.Add(1)
+		if to, err := s.Node().Dial(behindRelay); err == nil {
+			relay.Join(ctx, conn, to, nil)
+		}
+	}, counted.Addr(mesh.HBONEPort))
+	service("pooled")
 	s.Pod(s.shop, "guarded").App("past the waypoint")
 	guarded := service("guarded", func(svc *corev1.Service) { svc.Labels = map[string]string{"istio.io/use-waypoint": "waypoint"} })
 	vip := net.JoinHostPort(guarded.Spec.ClusterIP, "80")
@@ -121,6 +146,26 @@ func TestTheWorkloadCallsEnvoy(t *testing.T) {
 		s.vm.WaitApp(forwards["grpc"], "grpc")
 		s.vm.WaitApp(forwards["tcp"], "tcp")
 	})
+	s.run("in either version of HTTP, whatever the port's name says", func(s *scene) {
+		for _, port := range httpPorts {
+			for _, h2c := range []bool{false, true} {
+				transport := &http.Transport{DialContext: s.vm.DialContext, DisableKeepAlives: true, Protocols: new(http.Protocols)}
+				transport.Protocols.SetHTTP1(!h2c)
+				transport.Protocols.SetUnencryptedHTTP2(h2c)
+				s.Eventually(fmt.Sprintf("an answer on the port %s, with h2c %v", port, h2c), func() error {
+					body, err := lab.Get(&http.Client{Transport: transport, Timeout: 10 * time.Second}, "http://"+forwards["either-"+port])
+					return errors.Join(err, lab.Is(body, "HTTP filters"))
+				})
+			}
+		}
+	})
+	s.run("in another protocol, on a port that names none", func(s *scene) {
+		s.carries(s.vm, forwards["either-web"], "TCP filters", forwards["either-late"])
+		s.Eventually("the greeting of a server that speaks first", func() error {
+			greeting, err := io.ReadAll(s.vm.Connect(forwards["greeter"]))
+			return errors.Join(err, lab.Is(string(greeting), "220 hello"))
+		})
+	})
 	s.run("in an ambient pod", func(s *scene) {
 		s.carries(s.vm, forwards["ambient"], "behind", forwards["ambient-late"])
 		envoy.WaitLog("hbone", job, ":8080")
@@ -132,6 +177,19 @@ func TestTheWorkloadCallsEnvoy(t *testing.T) {
 			name, err := s.vm.Call(forwards["guarded"])
 			s.Must(err)
 			s.Must(lab.Is(name, "through the waypoint"))
+		}
+	})
+	s.run("over one HBONE connection, and over a new one after a restart", func(s *scene) {
+		for range 2 {
+			before := pooled.Load()
+			for range 20 {
+				_, err := s.vm.Call(forwards["pooled"])
+				s.Must(err)
+			}
+			s.Must(lab.Is(pooled.Load()-before, 1))
+			envoy.Kill()
+			envoy.Process.Start()
+			s.Eventually("Envoy to listen again", func() error { return s.Node().Accepts(behindRelay) })
 		}
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/mtls"
@@ -20,6 +19,8 @@ type Hop struct {
 	Peer *mtls.Peer
 	// Authority is set for HBONE.
 	Authority string
+	// Sniff is set for a sidecar's port that names no protocol. Peer offers TCP, and [SniffALPN] says when to offer HTTP instead.
+	Sniff bool
 }
 
 // Mesh is what planning a hop needs to know of Istio: its rules, and how it names things.
@@ -41,10 +42,11 @@ func (mesh Mesh) HopToPod(m *discovery.Mirror, r Route, addr netip.AddrPort) (Ho
 	case pod != nil && pod.Mesh != nil && pod.Mesh.HBONE:
 		return Hop{Addr: netip.AddrPortFrom(addr.Addr(), mtls.HBONEPort), Peer: mesh.hbonePeer(pod.Namespace, pod.ServiceAccount), Authority: addr.String()}, true
 	case speaksMTLS(mesh, pod, addr.Port()):
-		return Hop{Addr: addr, Peer: &mtls.Peer{
+		protocol := ProtocolOf(r.Port)
+		return Hop{Addr: addr, Sniff: protocol == Unnamed, Peer: &mtls.Peer{
 			Identity:   mesh.Identity(pod.Namespace, pod.ServiceAccount),
 			ServerName: sni.IstioName{Port: r.Port.Port, Host: plan.ServiceHost(r.Service.Key, mesh.ClusterDomain)}.String(),
-			Protocols:  sidecarProtocols(r.Port),
+			Protocols:  protocol.alpn(),
 		}}, true
 	}
 	return Hop{Addr: addr}, true
@@ -85,20 +87,6 @@ func podBehind(m *discovery.Mirror, service discovery.Key, addr netip.Addr) (pod
 		}
 	}
 	return nil, false
-}
-
-// sidecarProtocols is what a sidecar would offer for a port, by Istio's rules for
-// naming protocols. The other sidecar picks its HTTP or TCP filters by it.
-func sidecarProtocols(p discovery.ServicePort) []string {
-	name := strings.ToLower(cmp.Or(p.AppProtocol, p.Name))
-	prefix, _, _ := strings.Cut(name, "-")
-	switch {
-	case name == "kubernetes.io/h2c", prefix == "http2", prefix == "grpc":
-		return []string{"istio-h2", mtls.ALPNSidecar, "h2"}
-	case name == "kubernetes.io/ws", prefix == "http":
-		return []string{"istio-http/1.1", mtls.ALPNSidecar, "http/1.1"}
-	}
-	return []string{mtls.ALPNSidecar}
 }
 
 // Uncallable returns the Services that a workload's egress rules name, and whose

@@ -43,8 +43,8 @@ func TestAPodIsCalledAsItSpeaksAndNeverOnAGuess(t *testing.T) {
 	const id = "spiffe://td/ns/shop/sa/default"
 	for want, pod := range map[string]*discovery.Pod{
 		"10.0.0.1:8080": {},
-		"10.0.0.1:8080 " + id + " outbound_.80_._.db.shop.svc.x [istio-h2 istio h2] ": {Mesh: &discovery.PodMesh{Sidecar: true}, HostNetwork: true},
-		"10.0.0.1:15008 " + id + "  [h2] 10.0.0.1:8080":                               {Mesh: &discovery.PodMesh{Sidecar: true, HBONE: true}},
+		"10.0.0.1:8080 " + id + " outbound_.80_._.db.shop.svc.x [istio-h2 istio] ": {Mesh: &discovery.PodMesh{Sidecar: true}, HostNetwork: true},
+		"10.0.0.1:15008 " + id + "  [h2] 10.0.0.1:8080":                            {Mesh: &discovery.PodMesh{Sidecar: true, HBONE: true}},
 	} {
 		m := discovery.New()
 		svc := fixture.Selecting(m, "shop/db", "grpc-web", 80, intstr.FromInt32(8080))

@@ -48,6 +48,19 @@ func (e *Envoy) ServeSidecar(addr, backend string, protocols ...string) {
 	e.listen(addr, fmt.Sprintf(`{filter_chain_match: {application_protocols: %s}, %s filters: [%s]}`, list(protocols), e.serverTLS(nil), proxy))
 }
 
+// ServeSniffingSidecar has the two filter chains that istiod gives a STRICT sidecar for a port that names no protocol,
+// with their ALPN. The one for HTTP answers every request with "HTTP filters". The one for TCP leads to backend.
+func (e *Envoy) ServeSniffingSidecar(addr, backend string) {
+	manager := fmt.Sprintf(`{name: http, typed_config: {
+		"@type": %senvoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: sidecar, codec_type: AUTO,
+		route_config: {virtual_hosts: [{name: app, domains: ["*"], routes: [
+			{match: {prefix: /}, direct_response: {status: 200, body: {inline_string: HTTP filters}}}]}]},
+		http_filters: [{name: router, typed_config: {"@type": %[1]senvoy.extensions.filters.http.router.v3.Router}}]}}`, typePrefix)
+	e.listen(addr, fmt.Sprintf(`{filter_chain_match: {application_protocols: [istio-http/1.0, istio-http/1.1, istio-h2]}, %s filters: [%s]}, {%s filters: [%s]}`,
+		e.serverTLS([]string{"h2", "http/1.1"}), manager,
+		e.serverTLS([]string{"istio-peer-exchange", "h2", "http/1.1"}), tcpProxy(e.cluster(backend, ""), "", "")))
+}
+
 // ServeHBONE takes HBONE at addr, as a ztunnel or a waypoint does, and leads one
 // authority to the app at backend. It logs "hbone CALLER AUTHORITY" for each stream.
 func (e *Envoy) ServeHBONE(addr, authority, backend string) {

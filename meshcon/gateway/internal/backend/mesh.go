@@ -81,6 +81,9 @@ func (s *search) shake(conn net.Conn, h *handshake) (net.Conn, *refusal.Error) {
 		return nil, refusal.New(refusal.Handshake,
 			"cannot call %s at %s, and plaintext is never tried: %v: check that its proxy runs, with a certificate from this mesh", s.call.Target, s.found.Name, err)
 	}
+	if h.Sniff {
+		return s.sniffing(secure, s.call.Owner, h), nil
+	}
 	if h.Authority == "" {
 		return secure, nil
 	}
