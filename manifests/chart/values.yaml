@@ -118,6 +118,10 @@ istio:
   enabled: false
   # -- The address of istiod's CA.
   istiod: istiod.istio-system.svc:15012
+  # -- The name in that CA's certificate. Empty means `istiod.NAMESPACE.svc`.
+  serverName: ""
+  # -- The ConfigMap, in the gateway's namespace, with the mesh's roots. Empty means `istio-ca-root-cert`.
+  rootsConfigMap: ""
   # -- Istio's root namespace.
   namespace: istio-system
   # -- The mesh's trust domain.

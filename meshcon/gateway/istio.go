@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -30,6 +31,8 @@ type IstioConfig struct {
 	Istiod string
 	// ServerName is the name in istiod's certificate. Empty means istiod.NAMESPACE.svc.
 	ServerName string
+	// RootsConfigMap, in the gateway's namespace, holds the mesh's roots. Empty means istio-ca-root-cert.
+	RootsConfigMap string
 	// Namespace is Istio's root namespace.
 	Namespace   string
 	TrustDomain string
@@ -59,6 +62,8 @@ func (c IstioConfig) check() error {
 		return fmt.Errorf("--trust-domain %q is not a trust domain: give the mesh's, such as cluster.local", c.TrustDomain)
 	case len(validation.IsDNS1123Subdomain(c.ServiceAccount)) > 0:
 		return fmt.Errorf("--service-account %q is not the name of a ServiceAccount", c.ServiceAccount)
+	case c.RootsConfigMap != "" && len(validation.IsDNS1123Subdomain(c.RootsConfigMap)) > 0:
+		return fmt.Errorf("--istio-roots-configmap %q is not the name of a ConfigMap: give one in the gateway's own namespace", c.RootsConfigMap)
 	case c.CertificateLife < minCertificateLife || c.CertificateLife > maxCertificateLife:
 		return fmt.Errorf("--istio-certificate-life %v is out of range: give from %v to %v", c.CertificateLife, minCertificateLife, maxCertificateLife)
 	}
@@ -84,7 +89,7 @@ func newIstio(b *base, rootsChanged func()) (istioMember, error) {
 		c.ServerName = "istiod." + c.Namespace + ".svc"
 	}
 	member, err := istio.New(istio.Config{
-		Istiod: c.Istiod, ServerName: c.ServerName, RootNamespace: c.Namespace,
+		Istiod: c.Istiod, ServerName: c.ServerName, RootsConfigMap: cmp.Or(c.RootsConfigMap, "istio-ca-root-cert"), RootNamespace: c.Namespace,
 		TrustDomain: c.TrustDomain, ClusterDomain: b.cfg.clusterDomain(), CertificateLife: c.CertificateLife,
 		Home: b.cfg.Namespace, ServiceAccount: c.ServiceAccount, Self: b.self, Namespaces: b.source.Watched(),
 		Kubernetes: b.cfg.Kubernetes, Client: b.client, Mirror: b.mirror, RootsChanged: rootsChanged, Telemetry: b.telemetry, Log: b.log,

@@ -35,6 +35,12 @@
 {{- end }}
 {{- if $v.istio.enabled }}
 - --istiod={{ $v.istio.istiod }}
+{{- with $v.istio.serverName }}
+- --istiod-server-name={{ . }}
+{{- end }}
+{{- with $v.istio.rootsConfigMap }}
+- --istio-roots-configmap={{ . }}
+{{- end }}
 - --istio-namespace={{ $v.istio.namespace }}
 - --trust-domain={{ $v.istio.trustDomain }}
 {{- end }}

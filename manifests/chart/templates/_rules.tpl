@@ -88,7 +88,7 @@
 {{ include "meshcon.rules.podAddresses" . }}
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [istio-ca-root-cert]
+  resourceNames: [{{ .Values.istio.rootsConfigMap | default "istio-ca-root-cert" | quote }}]
   verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [serviceaccounts/token]

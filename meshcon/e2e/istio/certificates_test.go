@@ -2,6 +2,7 @@ package istio
 
 import (
 	"crypto/tls"
+	"fmt"
 	"net"
 	"testing"
 	"time"
@@ -72,4 +73,15 @@ func TestCertificatesAreRenewedAndOutlastAnOutageOfIstiod(t *testing.T) {
 	s.vm.WaitApp(local, "v1")
 	s.waitReason("hello", "Mesh", "Member")
 	stillOpen()
+}
+
+func TestTheChartNamesTheCAAndItsRoots(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, func(_ *scene, opts *lab.GatewayOptions) {
+		opts.Values = []string{"istio.rootsConfigMap=mesh-roots", "istio.serverName=ca.example"}
+	})
+	s.Workload(s.shop, "hello", httpPort)
+	s.waitReason("hello", "Mesh", "NoCertificate", s.gateway.Namespace+"/mesh-roots")
+	s.Apply(s.gateway.Namespace, fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: mesh-roots}, data: {root-cert.pem: %q}}`, s.Roots(s.shop)))
+	s.waitReason("hello", "Mesh", "NoCertificate", "not ca.example")
 }

@@ -6,9 +6,12 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/userfile"
@@ -16,22 +19,52 @@ import (
 
 // Request is a new key, which never leaves this process, and the CSR for it.
 type Request struct {
-	// CSR is PEM. It names nobody: istiod takes the identity from a token.
+	// CSR is PEM.
 	CSR string
 	key *ecdsa.PrivateKey
 }
 
-// NewRequest makes a key.
-func NewRequest() (*Request, error) {
+// NewRequest makes a key, and a CSR that names an identity unless that is zero. A CA takes the identity
+// from a token. istiod ignores the name, but cert-manager's istio-csr refuses a CSR that lacks it.
+func NewRequest(id Identity) (*Request, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, fmt.Errorf("making a key: %w", err)
 	}
-	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
+	var template x509.CertificateRequest
+	if id != (Identity{}) {
+		template.ExtraExtensions = []pkix.Extension{id.extension()}
+	}
+	der, err := x509.CreateCertificateRequest(rand.Reader, &template, key)
 	if err != nil {
 		return nil, fmt.Errorf("making a certificate request: %w", err)
 	}
 	return &Request{CSR: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der})), key: key}, nil
+}
+
+// extension is a subjectAltName that holds the identity alone.
+func (id Identity) extension() pkix.Extension {
+	const uriTag = 6
+	names, _ := asn1.Marshal([]asn1.RawValue{{Class: asn1.ClassContextSpecific, Tag: uriTag, Bytes: []byte(id.String())}}) // raw values always encode
+	// RFC 5280 wants it critical where there is no subject.
+	return pkix.Extension{Id: asn1.ObjectIdentifier{2, 5, 29, 17}, Critical: true, Value: names}
+}
+
+// CheckRequest returns the CSR in a text if it is one that [NewRequest] makes, for this identity or for none.
+// istiod ignores all but the key, but another CA might not.
+func CheckRequest(text string, id Identity) (csr string, ok bool) {
+	block, _ := pem.Decode([]byte(text))
+	if block == nil {
+		return "", false
+	}
+	request, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil || len(request.Subject.Names) > 0 || request.CheckSignature() != nil {
+		return "", false
+	}
+	if len(request.Extensions) > 0 && !reflect.DeepEqual(request.Extensions, []pkix.Extension{id.extension()}) {
+		return "", false
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request.Raw})), true
 }
 
 // Complete joins the key to the PEM chain that was issued for it, once that proves the wanted identity.

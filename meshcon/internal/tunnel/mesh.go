@@ -18,6 +18,8 @@ type MeshConfig struct {
 	// Routes gives the declared port's name for each HOST:PORT that a caller may ask for.
 	Routes map[string]string `json:"routes,omitempty"`
 	Policy policy.Set        `json:"policy,omitzero"`
+	// NamedCSR asks for a CSR that names Identity. Older replicas refuse one.
+	NamedCSR bool `json:"namedCSR,omitempty"`
 }
 
 // Sign asks for a certificate. The gateway chooses its identity and its life.

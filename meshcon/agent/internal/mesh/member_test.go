@@ -2,6 +2,9 @@ package mesh
 
 import (
 	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -34,6 +37,7 @@ type rig struct {
 	state  atomic.Pointer[tunnel.MeshState]
 	signed atomic.Int32
 	outage atomic.Bool
+	csr    atomic.Pointer[string] // the last
 }
 
 func newRig(t *testing.T) *rig {
@@ -65,6 +69,7 @@ func (r *rig) replica() *tunnel.Control {
 	go func() {
 		for m, err := gateway.Receive(); err == nil; m, err = gateway.Receive() {
 			answer := tunnel.Certificate{Refusal: refusal.New(refusal.NoIdentity, "istiod is down")}
+			r.csr.Store(&m.Sign.CSR)
 			if r.signed.Add(1); !r.outage.Load() {
 				answer = tunnel.Certificate{Chain: r.ca.Sign(m.Sign.CSR, mtlstest.ID("hello"), time.Hour)}
 			}
@@ -189,4 +194,18 @@ func TestTheCertificateIsRenewedAtHalfLifeAndServesThroughAnOutage(t *testing.T)
 		r.outage.Store(false)
 		r.want("http", helloName, "http")
 	})
+}
+
+func TestARequestNamesTheIdentityOnlyForAReplicaThatAsksForThat(t *testing.T) {
+	for asks, want := range map[bool]string{true: "[spiffe://cluster.local/ns/shop/sa/hello]", false: "[]"} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t)
+			r.Receive(r.replica(), tunnel.Message{Mesh: &tunnel.MeshConfig{Identity: mtlstest.ID("hello"), Roots: r.ca.Trust.PEM(), NamedCSR: asks}})
+			synctest.Wait()
+			block, _ := pem.Decode([]byte(*r.csr.Load()))
+			if csr, err := x509.ParseCertificateRequest(block.Bytes); err != nil || fmt.Sprint(csr.URIs) != want {
+				t.Errorf("got %+v and %v, want %s", csr, err, want)
+			}
+		})
+	}
 }

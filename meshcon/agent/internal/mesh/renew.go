@@ -96,11 +96,16 @@ func (m *Member) isNews(ctx context.Context, failure error) bool {
 
 // renew gets a certificate for a new key. Open connections keep the old one.
 func (m *Member) renew(ctx context.Context, latest *source) error {
-	request, err := mtls.NewRequest()
+	signer := m.anySource(latest)
+	var named mtls.Identity
+	if signer.NamedCSR {
+		named = signer.Identity
+	}
+	request, err := mtls.NewRequest(named)
 	if err != nil {
 		return err
 	}
-	chain, err := m.anySource(latest).sign(ctx, request.CSR)
+	chain, err := signer.sign(ctx, request.CSR)
 	if err != nil {
 		return err
 	}

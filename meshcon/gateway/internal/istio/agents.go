@@ -2,15 +2,15 @@ package istio
 
 import (
 	"context"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/kube"
+	"github.com/meshcon/meshcon/meshcon/internal/mtls"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
 	"github.com/meshcon/meshcon/meshcon/internal/policy"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -34,6 +34,7 @@ func (i *Istio) AgentConfig(w *discovery.Workload) tunnel.MeshConfig {
 		Ports:    plan.Profile(w, i.cfg.ClusterDomain).Ports,
 		Routes:   plan.EntryOf(i.cfg.Mirror, w).Authorities(i.cfg.Mirror.EntryServicesOf(w.Key), i.cfg.ClusterDomain),
 		Policy:   set,
+		NamedCSR: true,
 	}
 }
 
@@ -56,13 +57,14 @@ func (i *Istio) Sign(ctx context.Context, workload discovery.Key, request tunnel
 	if w == nil || !w.InMesh() {
 		return refuse(refusal.Forbidden, "%s takes no mesh callers, so its agents get no certificate: set spec.registration to WorkloadEntry", workload)
 	}
-	csr, ok := plainRequest(request.CSR)
+	id := i.mesh.Identity(w.Namespace, w.Spec.ServiceAccountName)
+	csr, ok := mtls.CheckRequest(request.CSR, id)
 	if !ok {
-		return refuse(refusal.BadHello, "the certificate request is not one of meshcon-agent's: it must be PEM, and name nobody")
+		return refuse(refusal.BadHello, "the certificate request is not one of meshcon-agent's: it must be PEM, and name %s or nobody", id)
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
-	chain, _, err := i.sign(ctx, i.mesh.Identity(w.Namespace, w.Spec.ServiceAccountName), csr)
+	chain, _, err := i.sign(ctx, id, csr)
 	if err != nil {
 		return refuse(refusal.NoIdentity, "%v", err)
 	}
@@ -72,26 +74,14 @@ func (i *Istio) Sign(ctx context.Context, workload discovery.Key, request tunnel
 	return tunnel.Certificate{Chain: chain}
 }
 
-// plainRequest accepts a request that holds a key and nothing else. istiod
-// ignores the rest, but a CA behind it might not.
-func plainRequest(text string) (csr string, ok bool) {
-	block, _ := pem.Decode([]byte(text))
-	if block == nil {
-		return "", false
-	}
-	request, err := x509.ParseCertificateRequest(block.Bytes)
-	if err != nil || len(request.Extensions) > 0 || len(request.Subject.Names) > 0 || request.CheckSignature() != nil {
-		return "", false
-	}
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request.Raw})), true
-}
-
 // istiodPorts are those of its CA, in plaintext and with TLS.
 var istiodPorts = []uint16{15010, 15012}
 
-// Shields reports whether an endpoint of a Service may be istiod's. There, a
+// Shields reports whether an endpoint of a Service may be istiod's, or another CA's. There, a
 // certificate can renew itself for 90 days, so no agent's call may lead there.
 func (i *Istio) Shields(service discovery.Key, endpoint netip.AddrPort) bool {
+	host, _, _ := net.SplitHostPort(i.cfg.Istiod) // checked at the start
 	return slices.Contains(istiodPorts, endpoint.Port()) || endpoint.String() == i.cfg.Istiod ||
+		strings.HasPrefix(host+".", service.Name+"."+service.Namespace+".") ||
 		service.Namespace == i.cfg.RootNamespace && strings.HasPrefix(service.Name, "istiod")
 }

@@ -130,7 +130,7 @@ func (i *Istio) renew(ctx context.Context, account discovery.Key) error {
 func (i *Istio) obtain(ctx context.Context, id mtls.Identity) (*mtls.Credential, error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
-	request, err := mtls.NewRequest()
+	request, err := mtls.NewRequest(id)
 	if err != nil {
 		return nil, err
 	}

@@ -36,6 +36,8 @@ const (
 type Config struct {
 	// Istiod is the address of the CA, and ServerName the name in its certificate.
 	Istiod, ServerName string
+	// RootsConfigMap, in Home, holds the mesh's roots.
+	RootsConfigMap string
 	// RootNamespace holds the policies for the whole mesh.
 	RootNamespace              string
 	TrustDomain, ClusterDomain string

@@ -1,40 +1,27 @@
 package istio
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
-	"net/url"
+	"net/netip"
 	"testing"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/kube"
-	"github.com/meshcon/meshcon/meshcon/internal/mtls"
 	"github.com/meshcon/meshcon/meshcon/internal/mtls/mtlstest"
 )
 
-func TestAnAgentChoosesOnlyItsKey(t *testing.T) {
-	ours, _ := mtls.NewRequest()
-	if got, ok := plainRequest("anything\n" + ours.CSR + "else"); !ok || got != ours.CSR {
-		t.Errorf("the agent's own request became %q, %v", got, ok)
-	}
-	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	for name, template := range map[string]*x509.CertificateRequest{
-		"an identity": {URIs: []*url.URL{{Scheme: "spiffe", Host: "cluster.local", Path: "/ns/shop/sa/admin"}}},
-		"a subject":   {Subject: pkix.Name{CommonName: "admin"}},
+func TestNoWorkloadMayCallTheCA(t *testing.T) {
+	i := &Istio{cfg: Config{Istiod: "istio-csr.cert-manager.svc:443", RootNamespace: "istio-system"}}
+	for service, want := range map[discovery.Key]bool{
+		{Namespace: "cert-manager", Name: "istio-csr"}:   true,
+		{Namespace: "istio-system", Name: "istiod-1-31"}: true,
+		{Namespace: "cert", Name: "istio-csr"}:           false,
+		{Namespace: "cert-manager", Name: "webhook"}:     false,
 	} {
-		der, err := x509.CreateCertificateRequest(rand.Reader, template, key)
-		if _, ok := plainRequest(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}))); ok || err != nil {
-			t.Errorf("a request with %s is passed on (%v)", name, err)
+		if got := i.Shields(service, netip.MustParseAddrPort("10.0.0.1:6443")); got != want {
+			t.Errorf("%s is shielded: %v", service, got)
 		}
-	}
-	if _, ok := plainRequest("no PEM"); ok {
-		t.Error("text that is no request is passed on")
 	}
 }
 

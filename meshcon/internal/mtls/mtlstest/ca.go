@@ -66,7 +66,7 @@ func (ca *CA) Sign(csr string, id mtls.Identity, life time.Duration) (chain stri
 
 // Credential issues one.
 func (ca *CA) Credential(id mtls.Identity, life time.Duration) *mtls.Credential {
-	request, err := mtls.NewRequest()
+	request, err := mtls.NewRequest(id)
 	ca.must(err)
 	credential, err := request.Complete(ca.Sign(request.CSR, id, life), id, ca.Trust)
 	ca.must(err)
