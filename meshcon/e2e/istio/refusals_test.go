@@ -169,3 +169,32 @@ func TestStatusSaysWhyThereIsNoIdentity(t *testing.T) {
 	s.waitReason("hello", "Mesh", "Member")
 	s.waitReaches(s.caller("web"), "v1", s.ways("hello"))
 }
+
+func TestStatusSaysWhatSidecarsWillGetWrong(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.run("two plain workloads on one Service", func(s *scene) {
+		s.Service(s.shop, "pg", lab.Annotation("meshcon.io/accept", "a, b"))
+		for _, name := range []string{"a", "b"} {
+			s.Lab.Workload(s.shop, name, httpPort, "serviceName: pg")
+			s.agent(name, name)
+		}
+		s.WaitEndpoints(s.shop, "pg", 2)
+		s.waitReason("a", "Mesh", "SharedEndpoint", "RemoteWorkload b")
+		s.waitReason("b", "Mesh", "SharedEndpoint", "RemoteWorkload a")
+		sidecar := s.Sidecar(s.shop, "web")
+		s.Eventually("istiod to give one endpoint for both", func() error {
+			endpoints, err := sidecar.Endpoints(mesh.Cluster(s.shop, "pg", 80, ""))
+			return errors.Join(err, lab.Is(len(endpoints), 1))
+		})
+		s.DeleteWorkload(s.shop, "b")
+		s.Eventually("the Mesh condition to go", func() error { return lab.Is(len(s.GetWorkload(s.shop, "a").Status.Conditions), 2) })
+	})
+	s.run("an upgrade to HTTP/2", func(s *scene) {
+		s.Workload(s.shop, "hello", httpPort)
+		s.object(s.shop, destination, "h2", `{host: hello, trafficPolicy: {connectionPool: {http: {h2UpgradePolicy: UPGRADE}}}}`)
+		s.waitReason("hello", "Mesh", "H2Upgrade", s.shop+"/h2", "DO_NOT_UPGRADE")
+		s.Workload(s.shop, "hello", `ports: [{name: http2, port: 80}]`)
+		s.waitReason("hello", "Mesh", "Member")
+	})
+}

@@ -179,6 +179,8 @@ const (
 	ReasonMTLSMismatch   = "MTLSMismatch"
 	ReasonPolicyNeedsL7  = "PolicyNeedsL7"
 	ReasonPolicyTooLarge = "PolicyTooLarge"
+	ReasonH2Upgrade      = "H2Upgrade"
+	ReasonSharedEndpoint = "SharedEndpoint"
 
 	ReasonNoRoutes        = "NoRoutes"        // istiod does not answer
 	ReasonRouteRefused    = "RouteRefused"    // a route leads where the workload cannot go

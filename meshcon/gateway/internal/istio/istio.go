@@ -106,6 +106,9 @@ func New(cfg Config) (*Istio, error) {
 				i.identities.use(is, 1)
 				i.identities.use(was, -1)
 			}
+			if !before.SameSpec(after) {
+				discovery.Each(i.sharersChanged)(before, after)
+			}
 		},
 		Service: discovery.Each(i.serviceChanged),
 		Replica: func(before, after *discovery.Replica) {
@@ -187,5 +190,14 @@ func (i *Istio) serviceChanged(s *discovery.Service) {
 	}
 	for _, w := range i.cfg.Mirror.SelectedBy(s) {
 		i.changed(w.Key)
+	}
+}
+
+// sharersChanged tells of the other workloads on a workload's Service, whose Mesh condition names it.
+func (i *Istio) sharersChanged(w *discovery.Workload) {
+	for _, other := range i.cfg.Mirror.WorkloadsOf(w.Service()) {
+		if other.Key != w.Key {
+			i.changed(other.Key)
+		}
 	}
 }

@@ -11,10 +11,12 @@ import (
 	networkingapi "istio.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
+	"github.com/meshcon/meshcon/meshcon/internal/route"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
@@ -86,19 +88,20 @@ func (i *Istio) checkIdentity(have identity, found *problems) {
 
 // checkEntry finds what keeps mesh callers from a workload in the mesh.
 func (i *Istio) checkEntry(w *discovery.Workload, found *problems) {
-	entry, labels := plan.EntryOf(i.cfg.Mirror, w), w.EntryLabels()
+	entry, entryLabels := plan.EntryOf(i.cfg.Mirror, w), w.EntryLabels()
 	for _, p := range w.Spec.Ports {
-		if name := i.catalog.MTLSDisabledBy(w.Namespace, labels, uint16(p.Port)); name != "" {
+		if name := i.catalog.MTLSDisabledBy(w.Namespace, entryLabels, uint16(p.Port)); name != "" {
 			found.add(v1alpha1.ReasonMTLSDisabled,
 				"PeerAuthentication %s disables mTLS, so sidecars send plaintext, which is refused: make it PERMISSIVE or STRICT, or use registration EndpointSlice", name)
 		}
 	}
 	for _, r := range entry.Routes {
-		if name := i.catalog.ForcedTLS(r.Service.Key, r.From.Port, labels, networkingapi.ClientTLSSettings_DISABLE,
+		if name := i.catalog.ForcedTLS(r.Service.Key, r.From.Port, entryLabels, networkingapi.ClientTLSSettings_DISABLE,
 			networkingapi.ClientTLSSettings_SIMPLE, networkingapi.ClientTLSSettings_MUTUAL); name != "" {
 			found.add(v1alpha1.ReasonMTLSDisabled,
 				"DestinationRule %s disables Istio's mTLS for Service %s, so its callers are refused: remove its tls settings, or use registration EndpointSlice", name, r.Service.Key)
 		}
+		i.checkUpgrade(r.Service, r.From, entryLabels, found)
 	}
 	set, fits := i.policyOf(w)
 	if !fits {
@@ -117,12 +120,25 @@ func (i *Istio) checkEntry(w *discovery.Workload, found *problems) {
 	}
 }
 
-// checkPlainPorts finds callers that would send mTLS to a workload that is published in plaintext.
+// checkUpgrade finds callers that send HTTP/2 to an app of HTTP/1.1, and count on its sidecar to convert that.
+func (i *Istio) checkUpgrade(svc *discovery.Service, p discovery.ServicePort, workload labels.Set, found *problems) {
+	if protocol := route.ProtocolOf(p); protocol != route.HTTP1 && protocol != route.Unnamed {
+		return
+	}
+	if name := i.catalog.UpgradesToH2(svc.Key, p.Port, workload); name != "" {
+		found.add(v1alpha1.ReasonH2Upgrade,
+			"DestinationRule %s makes sidecars call port %d of Service %s in HTTP/2, which reaches the app as it is: set its h2UpgradePolicy to DO_NOT_UPGRADE, or name the port http2 if the app speaks that",
+			name, p.Port, svc.Key)
+	}
+}
+
+// checkPlainPorts finds what keeps sidecars from a workload that is published in plaintext.
 func (i *Istio) checkPlainPorts(w *discovery.Workload, b plan.Binding, found *problems) {
 	svc := i.cfg.Mirror.Service(w.Service())
 	if svc == nil {
 		return
 	}
+	var sharers []string
 	for _, p := range svc.Ports {
 		if _, served := b.Declared(p.Name); !served || !p.IsTCP() {
 			continue
@@ -131,6 +147,18 @@ func (i *Istio) checkPlainPorts(w *discovery.Workload, b plan.Binding, found *pr
 			found.add(v1alpha1.ReasonMTLSMismatch,
 				"DestinationRule %s makes sidecars call Service %s with mTLS, but registration EndpointSlice takes plaintext: use registration WorkloadEntry, or remove ISTIO_MUTUAL", name, svc.Key)
 		}
+		i.checkUpgrade(svc, p, nil, found)
+		for _, other := range route.Remotes(i.cfg.Mirror, svc, p) {
+			if other.Workload.Key != w.Key {
+				sharers = append(sharers, other.Workload.Name)
+			}
+		}
+	}
+	if len(sharers) > 0 {
+		// Their slices differ only in the port, which Istio does not compare.
+		found.add(v1alpha1.ReasonSharedEndpoint,
+			"it shares Service %s with RemoteWorkload %s, and sidecars get only one of them from each replica: use registration WorkloadEntry, or a Service for each",
+			svc.Key, slices.Min(sharers))
 	}
 }
 

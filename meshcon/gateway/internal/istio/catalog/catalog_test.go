@@ -105,3 +105,19 @@ func TestOnlyADestinationRuleThatAppliesForcesTLS(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyADestinationRuleThatAppliesUpgradesToH2(t *testing.T) {
+	for policy, want := range map[string]string{
+		"connectionPool: {http: {h2UpgradePolicy: UPGRADE}}":                                            "shop/a",
+		"connectionPool: {http: {h2UpgradePolicy: DO_NOT_UPGRADE}}":                                     "",
+		"connectionPool: {http: {h2UpgradePolicy: UPGRADE, useClientProtocol: true}}":                   "",
+		"portLevelSettings: [{port: {number: 80}, connectionPool: {http: {h2UpgradePolicy: UPGRADE}}}]": "shop/a",
+		"portLevelSettings: [{port: {number: 81}, connectionPool: {http: {h2UpgradePolicy: UPGRADE}}}]": "",
+	} {
+		catalog := newCatalog()
+		fill[networkingv1.DestinationRule](t, &catalog.destinations, catalog.trimDestination, []string{"shop/a {host: hello, trafficPolicy: {" + policy + "}}"})
+		if got := catalog.UpgradesToH2(hello, 80, helloLabels); got != want {
+			t.Errorf("%q: got %q, want %q", policy, got, want)
+		}
+	}
+}

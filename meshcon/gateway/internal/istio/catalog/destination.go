@@ -73,26 +73,36 @@ func (c *Catalog) Subset(service discovery.Key, name string) (labels.Set, bool) 
 }
 
 // ForcedTLS names a DestinationRule that makes some sidecars call a Service port
-// in one of these modes, whatever the endpoint speaks. The subsets that count
-// are those that select a workload.
+// in one of these modes, whatever the endpoint speaks.
 func (c *Catalog) ForcedTLS(service discovery.Key, port uint16, workload labels.Set, modes ...networkingapi.ClientTLSSettings_TLSmode) string {
+	return c.ruleThat(service, port, workload, func(s settings) bool { return s.GetTls() != nil && slices.Contains(modes, s.GetTls().GetMode()) })
+}
+
+// UpgradesToH2 names a DestinationRule that makes some sidecars turn HTTP/1.1 requests for a Service port into HTTP/2.
+func (c *Catalog) UpgradesToH2(service discovery.Key, port uint16, workload labels.Set) string {
+	return c.ruleThat(service, port, workload, func(s settings) bool {
+		http := s.GetConnectionPool().GetHttp()
+		return http.GetH2UpgradePolicy() == networkingapi.ConnectionPoolSettings_HTTPSettings_UPGRADE && !http.GetUseClientProtocol()
+	})
+}
+
+// ruleThat names a DestinationRule whose settings for a Service port pass a test.
+// The subsets that count are those that select a workload.
+func (c *Catalog) ruleThat(service discovery.Key, port uint16, workload labels.Set, test func(settings) bool) string {
 	groups := [][]destination{c.sharedRules(service)}
 	for _, ns := range c.destinations.namespaces() {
 		if ns != c.cfg.Root {
 			groups = append(groups, c.rulesIn(ns, service))
 		}
 	}
-	forces := func(tls *networkingapi.ClientTLSSettings) bool {
-		return tls != nil && slices.Contains(modes, tls.GetMode())
-	}
 	for _, rules := range groups {
 		first := slices.IndexFunc(rules, func(d destination) bool { return d.spec.GetTrafficPolicy() != nil })
-		if first >= 0 && forces(tlsFor(rules[first].spec.GetTrafficPolicy(), port)) {
+		if first >= 0 && test(settingsFor(rules[first].spec.GetTrafficPolicy(), port)) {
 			return rules[first].name
 		}
 		for _, d := range rules {
 			for _, subset := range d.spec.GetSubsets() {
-				if labels.SelectorFromValidatedSet(subset.GetLabels()).Matches(workload) && forces(tlsFor(subset.GetTrafficPolicy(), port)) {
+				if labels.SelectorFromValidatedSet(subset.GetLabels()).Matches(workload) && test(settingsFor(subset.GetTrafficPolicy(), port)) {
 					return d.name
 				}
 			}
@@ -101,12 +111,18 @@ func (c *Catalog) ForcedTLS(service discovery.Key, port uint16, workload labels.
 	return ""
 }
 
-// tlsFor returns nil where Istio chooses for itself. A port's settings replace all the others.
-func tlsFor(p *networkingapi.TrafficPolicy, port uint16) *networkingapi.ClientTLSSettings {
-	for _, settings := range p.GetPortLevelSettings() {
-		if settings.GetPort().GetNumber() == uint32(port) {
-			return settings.GetTls()
+// settings are a traffic policy's, or one port's. Each is nil where Istio chooses for itself.
+type settings interface {
+	GetTls() *networkingapi.ClientTLSSettings
+	GetConnectionPool() *networkingapi.ConnectionPoolSettings
+}
+
+// settingsFor returns those that hold for a port. A port's own replace all the others.
+func settingsFor(p *networkingapi.TrafficPolicy, port uint16) settings {
+	for _, own := range p.GetPortLevelSettings() {
+		if own.GetPort().GetNumber() == uint32(port) {
+			return own
 		}
 	}
-	return p.GetTls()
+	return p
 }
