@@ -29,6 +29,9 @@ type Route struct {
 // Endpoints is the key of the Service that Pods are endpoints of.
 func (r Route) Endpoints() discovery.Key { return cmp.Or(r.Waypoint, r.Service).Key }
 
+// Empty reports whether there is no backend to try.
+func (r Route) Empty() bool { return len(r.Pods.Ready)+len(r.Pods.Terminating)+len(r.Remotes) == 0 }
+
 // MeshRules are what routes depend on of Istio's own objects.
 type MeshRules interface {
 	// Subset returns the labels of a DestinationRule's subset of a Service.

@@ -81,6 +81,9 @@ func (r *Router) connectInner(c *call, stream tunnel.Stream) (net.Conn, error) {
 		return nil, refused
 	}
 	to, refused := route.ForAmbient(r.Mirror, d)
+	if refused == nil {
+		refused = route.WrongForm(r.Mirror, r.meshRules(), to, r.ClusterDomain)
+	}
 	if refused != nil {
 		return nil, refused
 	}

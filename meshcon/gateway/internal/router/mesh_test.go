@@ -3,13 +3,17 @@ package router
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery/fixture"
@@ -19,6 +23,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/route"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel/h2"
+	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 	"github.com/meshcon/meshcon/pkg/sni"
 )
 
@@ -183,6 +188,32 @@ func TestWhatTheSNIPortCannotRouteIsResetAndCounted(t *testing.T) {
 			conn := r.connectTo(r.SNI, podAddr(1))
 			c.send(conn)
 			r.expectReset(conn, c.reason)
+		})
+	}
+}
+
+func TestAServerNameOfTheWrongFormIsToldTheRightOne(t *testing.T) {
+	const istioForm = "outbound_.80_._.hello.shop.svc.cluster.local"
+	for _, c := range []struct {
+		registration v1alpha1.Registration
+		sent, advice string
+	}{
+		{v1alpha1.RegistrationEndpointSlice, istioForm, "use the app's own TLS with the server name hello.shop"},
+		{v1alpha1.RegistrationWorkloadEntry, "hello.shop", "use Istio's mTLS with the server name " + istioForm},
+	} {
+		test(t, func(t *testing.T, g *rig) {
+			g.joinMesh()
+			g.editWorkload(hello, func(w *discovery.Workload) { w.Spec.Registration = c.registration })
+			g.editService(hello, func(s *discovery.Service) {
+				s.Consent.Expose, s.Selector = "true", labels.Set{v1alpha1.LabelWorkload: hello.Name}
+			})
+			r := g.replica(1)
+			conn := r.connectTo(r.SNI, podAddr(1))
+			_ = tls.Client(conn, &tls.Config{ServerName: c.sent, InsecureSkipVerify: true}).Handshake()
+			r.expectReset(conn, refusal.NoEndpoint)
+			if got := fmt.Sprint(r.Telemetry.Refusals()[0]); !strings.Contains(got, c.advice) {
+				t.Errorf("got %s, want %q", got, c.advice)
+			}
 		})
 	}
 }

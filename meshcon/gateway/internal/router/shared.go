@@ -57,6 +57,9 @@ func (r *Router) connectByName(c *call, serverName string) (net.Conn, error) {
 			return nil, refused
 		}
 	}
+	if refused := route.WrongForm(r.Mirror, r.meshRules(), to, r.ClusterDomain); refused != nil && name.Subset == "" {
+		return nil, refused
+	}
 	r.awaitOrigin(c, to)
 	return r.connect(c, to, c.request(svc))
 }
