@@ -13,6 +13,8 @@ import (
 // filters, so its configuration is static: add listeners, and then Start it.
 type Envoy struct {
 	*lab.Process
+	// Quiet leaves the access log out of the listeners that are added afterwards.
+	Quiet bool
 
 	mesh                *Mesh
 	host                *lab.Host
@@ -44,7 +46,7 @@ func (e *Envoy) Forward(to Endpoint) (addr string) {
 // sidecar does, it takes only callers that offer one of Istio's protocols.
 // It logs "sidecar CALLER SERVER-NAME" for each connection.
 func (e *Envoy) ServeSidecar(addr, backend string, protocols ...string) {
-	proxy := tcpProxy(e.cluster(backend, ""), "", accessLog("sidecar %DOWNSTREAM_PEER_URI_SAN% %REQUESTED_SERVER_NAME%"))
+	proxy := tcpProxy(e.cluster(backend, ""), "", e.accessLog("sidecar %DOWNSTREAM_PEER_URI_SAN% %REQUESTED_SERVER_NAME%"))
 	e.listen(addr, fmt.Sprintf(`{filter_chain_match: {application_protocols: %s}, %s filters: [%s]}`, list(protocols), e.serverTLS(nil), proxy))
 }
 
@@ -70,7 +72,7 @@ func (e *Envoy) ServeHBONE(addr, authority, backend string) {
 		route_config: {virtual_hosts: [{name: app, domains: [%q], routes: [
 			{match: {connect_matcher: {}}, route: {cluster: %s, timeout: 0s, upgrade_configs: [{upgrade_type: CONNECT, connect_config: {}}]}}]}]},
 		http_filters: [{name: router, typed_config: {"@type": %[1]senvoy.extensions.filters.http.router.v3.Router}}]}}`,
-		typePrefix, accessLog("hbone %DOWNSTREAM_PEER_URI_SAN% %REQ(:AUTHORITY)%"), authority, e.cluster(backend, ""))
+		typePrefix, e.accessLog("hbone %DOWNSTREAM_PEER_URI_SAN% %REQ(:AUTHORITY)%"), authority, e.cluster(backend, ""))
 	e.listen(addr, fmt.Sprintf(`{%s filters: [%s]}`, e.serverTLS([]string{"h2"}), manager))
 }
 
@@ -125,7 +127,10 @@ func tcpProxy(cluster, tunnel, log string) string {
 		typePrefix, tunnel, log, cluster)
 }
 
-func accessLog(format string) string {
+func (e *Envoy) accessLog(format string) string {
+	if e.Quiet {
+		return ""
+	}
 	return fmt.Sprintf(`access_log: [{name: log, typed_config: {"@type": %senvoy.extensions.access_loggers.stream.v3.StdoutAccessLog,
 		log_format: {text_format_source: {inline_string: %q}}}}],`, typePrefix, format+"\n")
 }

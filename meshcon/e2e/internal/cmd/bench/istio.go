@@ -19,10 +19,45 @@ func (b *bench) istio() {
 	istiod := mesh.StartIstiod(b.Lab)
 	defer istiod.Kill()
 	m := istiod.For(b.T())
+	b.intoWorkload(m)
+	b.toAmbientPod(m)
+}
+
+func (b *bench) intoWorkload(m *mesh.Mesh) {
 	paths := b.start(false, b.tunnel(),
 		b.member(m, "Sidecar caller", 80, asSidecar), b.member(m, "Ambient caller", mesh.HBONEPort, asZtunnel))
 	defer stop(paths)
 	b.compare("Into an Istio workload", paths, b.duration, bulk("1 connection down", 1, load.Down, target{}, target{}), roundTrips(), connects())
+}
+
+// toAmbientPod measures a workload's own calls. Envoy stands in for the pod's ztunnel, and its CPU time does not count.
+func (b *bench) toAmbientPod(m *mesh.Mesh) {
+	calls := connects(atLeast(3, ours+" in release"))
+	calls.figures[0].name = "New calls to an ambient pod, a second"
+	if !b.measures.MatchString(calls.figures[0].name) {
+		return
+	}
+	paths := b.start(false, b.eachBuild(recipe{ours, func(p *path, _ func(string) string) {
+		namespace, local := b.Namespace("mesh"), b.Loopback()
+		pod := m.Member(namespace, "api", mesh.Ambient)
+		b.Service(namespace, "api")
+		envoy := m.Envoy(pod.Host, m.Identity(namespace, "api"))
+		envoy.Quiet = true
+		envoy.ServeHBONE(pod.Addr(mesh.HBONEPort), pod.Addr(lab.PodPort), b.backendAddr())
+		p.extras = append(p.extras, envoy.Start().Process)
+
+		gateway := m.Gateway(lab.GatewayOptions{Watch: []string{namespace}})
+		gateway.Bin = p.build
+		replica := gateway.NewReplica()
+		p.run(replica.Process)
+		replica.WaitReady()
+		b.ServiceAccount(namespace, "job")
+		b.Workload(namespace, "job", "egress: [{service: api}]", "serviceAccountName: job")
+		p.run(gateway.NewAgent(b.Node(), namespace, "job", "--gateway", replica.Addr(), "--forward", local+":api:80").Process)
+		p.Dial = dialler(local)
+	}})...)
+	defer stop(paths)
+	b.compare("From an Istio workload", paths, b.duration, calls)
 }
 
 // A proxy returns how a caller dials port 80 of the workload app, by way of addr.
