@@ -86,13 +86,16 @@ func TestAnUpgradeMovesTheEntryServiceWithNoFailedCall(t *testing.T) {
 	s.Must(lab.Is(exists(s.shop), false))
 	s.Must(lab.Is(old.Evict(), 0))
 	open := []net.Conn{s.open(sidecar.Caller, before), s.open(ztunnel.Caller, hbone)}
+	const patience = 3 * time.Minute
+	for _, conn := range open {
+		s.Must(conn.SetDeadline(time.Now().Add(patience + 2*lab.Patience)))
+	}
 
-	s.Within(3*time.Minute, "the former entry Service to go", func() error { return lab.Is(exists(s.gateway.Namespace), false) })
+	s.Within(patience, "the former entry Service to go", func() error { return lab.Is(exists(s.gateway.Namespace), false) })
 	after := s.ways("hello")
 	s.Must(lab.Is(ztunnel.WaitAppAt(after["sidecar"].Addr, "v1")["v1"].Addr, after["HBONE"].Addr))
 	s.WaitCondition(s.shop, "hello", "Mesh", true)
 	for _, conn := range open {
-		s.Must(conn.SetDeadline(time.Now().Add(lab.Patience)))
 		s.Must(exchange(conn))
 	}
 

@@ -41,7 +41,11 @@ func (d *Doctor) checkIdentity(p *patient) []Finding {
 func (d *Doctor) checkIstio(ctx context.Context, p *patient, published bool) []Finding {
 	var findings []Finding
 	if c := p.meshCondition(); c != nil && c.Status == metav1.ConditionFalse && c.Reason != v1alpha1.ReasonNoToken && c.Reason != v1alpha1.ReasonNoCertificate {
-		findings = append(findings, failure("%s: %s", c.Reason, c.Message).fix("change the object named there, or %s", p.editCommand()))
+		verdict := failure
+		if c.Reason == v1alpha1.ReasonSharedEndpoint { // calls work, and a mesh without sidecars is not affected
+			verdict = warning
+		}
+		findings = append(findings, verdict("%s: %s", c.Reason, c.Message).fix("change the object named there, or %s", p.editCommand()))
 	}
 	if !p.InMesh() {
 		return findings
