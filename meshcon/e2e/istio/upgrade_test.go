@@ -11,6 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/mesh"
@@ -84,7 +85,17 @@ func TestAnUpgradeMovesTheEntryServiceWithNoFailedCall(t *testing.T) {
 		return lab.Is(len(s.Endpoints(s.gateway.Namespace, s.entryService("hello"), "IPv4")), 4) // two ports each
 	})
 	s.Must(lab.Is(exists(s.shop), false))
+
+	// At first the namespace has no room for it.
+	quotas := s.Client.CoreV1().ResourceQuotas(s.shop)
+	s.Apply(s.shop, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: full}, spec: {hard: {services: "1"}}}`)
+	_, err := quotas.Patch(ctx, "full", types.MergePatchType, []byte(`{"status": {"hard": {"services": "1"}, "used": {"services": "1"}}}`), metav1.PatchOptions{}, "status")
+	s.Must(err)
 	s.Must(lab.Is(old.Evict(), 0))
+	s.waitReason("hello", "Mesh", "EntryRejected", "exceeded quota")
+	s.WaitCondition(s.shop, "hello", "Ready", true)
+	s.Must(quotas.Delete(ctx, "full", metav1.DeleteOptions{}))
+
 	open := []net.Conn{s.open(sidecar.Caller, before), s.open(ztunnel.Caller, hbone)}
 	const patience = 3 * time.Minute
 	for _, conn := range open {

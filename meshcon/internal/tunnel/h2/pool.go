@@ -143,7 +143,7 @@ func (p *Pool) start(key PoolKey, authority string) (*pooled, *hbone.Stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.byKey[key] {
-		if now.After(c.lastCall) || c.Streams() >= maxPooledStreams {
+		if now.After(c.lastCall) || c.Streams() >= maxPooledStreams || c.Stalled() {
 			continue
 		}
 		if opened, err := c.Open(hbone.Request{Authority: authority}); err == nil {

@@ -13,6 +13,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/net/http2"
+
 	"github.com/meshcon/meshcon/meshcon/internal/mtls"
 	"github.com/meshcon/meshcon/meshcon/internal/mtls/mtlstest"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -29,6 +31,7 @@ type poolRig struct {
 	// These apply to the connections that are made afterwards.
 	maxStreams int
 	serverLife time.Duration
+	other      func(net.Conn) // if set, it serves them, and they are not counted
 
 	served []*served
 	refuse atomic.Int32 // a status, for the streams from now on
@@ -101,12 +104,18 @@ func (g *poolRig) try() (tunnel.Stream, error) {
 			g.t.Error(err)
 			return
 		}
+		if g.other != nil {
+			go g.other(accepted.Conn)
+			return
+		}
 		server.Conn = hbone.Server(accepted.Conn, hbone.Config{Handler: g.answer, MaxStreams: g.maxStreams})
 	})
 	secure, err := mtls.Connect(g.t.Context(), near, g.key.Own, g.key.Trust, mtls.Peer{Identity: hello, Protocols: []string{mtls.ALPNHBONE}})
 	g.must(err)
 	handshake.Wait()
-	g.served = append(g.served, server)
+	if server.Conn != nil {
+		g.served = append(g.served, server)
+	}
 	return g.pool.Open(g.t.Context(), g.key, secure, authority)
 }
 
@@ -269,5 +278,25 @@ func TestASlowAnswerAndARefusalLeaveTheConnectionInThePool(t *testing.T) {
 		g.delay.Store(0)
 		expectRefusal(http.StatusServiceUnavailable, refusal.DialFailed)
 		g.expect(2, 1)
+	})
+}
+
+func TestANewCallAvoidsAConnectionWhoseWindowIsFull(t *testing.T) {
+	testPool(t, func(g *poolRig) {
+		// Like ztunnel, and unlike package hbone, net/http gives window back only as the app reads.
+		g.other = func(conn net.Conn) {
+			new(http2.Server).ServeConn(conn, &http2.ServeConnOpts{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				_ = http.NewResponseController(w).Flush()
+				<-r.Context().Done()
+			})})
+		}
+		unread, err := g.try()
+		g.must(err)
+		go func() { _, _ = unread.Write(make([]byte, 8<<20)) }()
+		synctest.Wait()
+		g.other = nil
+		g.call().Close()
+		g.expect(1, 1)
+		unread.Reset()
 	})
 }
