@@ -197,7 +197,7 @@ func TestTheEntryAndItsServiceHealAndAreSwept(t *testing.T) {
 	agent.Kill()
 	first.Pod.Delete()
 	sidecar.WaitApp(cluster)
-	s.Must(lab.Is(len(s.Slices(s.shop, s.entryService("hello"))), 0))
+	s.Eventually("its slices to go too", func() error { return lab.Is(len(s.Slices(s.shop, s.entryService("hello"))), 0) })
 
 	s.DeleteWorkload(s.shop, "hello")
 	s.Eventually("the entry Service to go with its workload", func() error {
