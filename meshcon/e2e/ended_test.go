@@ -40,11 +40,12 @@ func TestAReplicaIsWithdrawnOnceItsContainerHasEnded(t *testing.T) {
 	w.reportEnd(other, "sidecar")
 	w.Consistently(2*time.Second, "both endpoints, after a sidecar's end", endpoints(2))
 
-	leader.Kill()
+	leader.Freeze() // so that asking it shows nothing
 	w.reportEnd(leader, "gateway")
-	t.Log("withdrawn after", w.Within(10*time.Second, "the crashed replica's endpoint to go", endpoints(1)))
+	t.Log("withdrawn after", w.Within(3*time.Second, "the crashed replica's endpoint to go", endpoints(1)))
 
 	// The Pod's status goes on telling of the old process.
+	leader.Kill()
 	leader.Start()
 	w.WaitEndpoints(w.shop, "hello", 2)
 	w.Consistently(7*time.Second, "both endpoints, after the restart", endpoints(2))

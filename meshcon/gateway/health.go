@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/fleet"
 	"github.com/meshcon/meshcon/meshcon/internal/listen"
 )
 
@@ -20,7 +21,7 @@ const (
 	draining
 )
 
-func serveHealth(b *base) error {
+func serveHealth(b *base, members *fleet.Fleet) error {
 	if b.cfg.HealthPort == 0 {
 		return nil
 	}
@@ -32,7 +33,10 @@ func serveHealth(b *base) error {
 	ok := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", buffered(promhttp.HandlerFor(b.telemetry.Registry, promhttp.HandlerOpts{})))
-	mux.HandleFunc("GET /healthz", ok)
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, req *http.Request) {
+		members.Identify(w.Header())
+		ok(w, req)
+	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, req *http.Request) {
 		switch state(b.state.Load()) {
 		case starting:

@@ -2,12 +2,15 @@ package gateway
 
 import (
 	"context"
+	"net"
+	"net/netip"
 	"strings"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/cloudrun"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/controller"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/fleet"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/meshenv"
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/registrar"
 	"github.com/meshcon/meshcon/meshcon/internal/kube"
 )
@@ -17,9 +20,13 @@ func newFleet(b *base, peerPort uint16) (*fleet.Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
+	dialer := network.NewDialer(b.self.Addrs)
 	members := fleet.New(fleet.Config{
 		Self: b.self, Namespace: b.cfg.Namespace, WorkloadPorts: b.cfg.workloadPorts(), PeerPort: peerPort,
-		Client: client, Mirror: b.mirror, Log: b.log,
+		HealthPort: b.cfg.HealthPort, Client: client, Mirror: b.mirror, Log: b.log,
+		Dial: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+			return dialer.Dial(ctx, "replicas", to)
+		},
 	})
 	b.steps = append(b.steps, members.Renew)
 	b.tasks = append(b.tasks, infallible(members.Run), func(ctx context.Context) error { return members.Lead(ctx, b.lead) })

@@ -68,7 +68,7 @@ func newReplica(cfg Config, life *lifecycle) (*replica, error) {
 	publishEnv(b, env, cert, mesh)
 	leadController(b, members, published.reporter, cloudRun, mesh)
 	err = cmp.Or(
-		serveSharedPorts(b, paths.router), serveTunnels(b, tunnels), serveHealth(b), serveAdmin(b, paths.roster),
+		serveSharedPorts(b, paths.router), serveTunnels(b, tunnels), serveHealth(b, members), serveAdmin(b, paths.roster),
 		serveDNS(b), leadLookups(b), leadWebhooks(b),
 	)
 	return &replica{base: b, publishing: published, fleet: members, roster: paths.roster, router: paths.router, cloudRun: cloudRun, admission: tunnels}, err

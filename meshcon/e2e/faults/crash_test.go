@@ -1,13 +1,23 @@
 package faults
 
 import (
+	"errors"
+	"fmt"
 	"testing"
 	"time"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 )
 
-const sweepTime = 30 * time.Second
+// How soon a replica must be withdrawn: when it is killed, when its node vanishes, and when only its Lease can tell.
+const (
+	killedTime   = 3 * time.Second
+	vanishedTime = 10 * time.Second
+	sweepTime    = 30 * time.Second
+)
 
 func TestAKilledAgentsEndpointIsGoneInTwoSeconds(t *testing.T) {
 	w := newWorld(t, 2)
@@ -21,11 +31,13 @@ func TestAKilledAgentsEndpointIsGoneInTwoSeconds(t *testing.T) {
 	others.unharmed()
 }
 
+// No Pod's status tells of these ends, so the other replica must find out by asking.
 func TestAKilledReplicaIsSweptAndHarmsOnlyItsShare(t *testing.T) {
 	t.Parallel()
-	for name, victim := range map[string]int{"the leader": 0, "a follower": 1} {
+	for name, victim := range map[string]int{"the leader": 0, "a follower with no Pod": 1} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, 2)
+			w := newWorld(t, 1)
+			w.replicas = append(w.replicas, w.podlessReplica())
 			dead, live := w.replicas[victim], w.replicas[1-victim]
 			in := w.instance("v1")
 			w.endpointAt(dead)
@@ -36,7 +48,7 @@ func TestAKilledReplicaIsSweptAndHarmsOnlyItsShare(t *testing.T) {
 
 			dead.Kill()
 			killed := time.Now()
-			t.Log("swept after", w.Within(sweepTime, "the sweep", func() error { return w.swept(dead) }))
+			t.Log("swept after", w.Within(killedTime, "the sweep", func() error { return w.swept(dead) }))
 			loads{all}.unharmedSince(w.settled())
 			loads{calls}.unharmedSince(killed.Add(time.Second / 2))
 			survivors.unharmed()
@@ -49,14 +61,27 @@ func TestAKilledReplicaIsSweptAndHarmsOnlyItsShare(t *testing.T) {
 	}
 }
 
+func TestALeaderWhoseNodeVanishesIsSweptInTenSeconds(t *testing.T) {
+	w := newWorld(t, 2)
+	leader := w.replicas[0]
+	w.instance("v1")
+	w.WaitEndpoints(w.shop, "hello", 2)
+	began := time.Now()
+	w.filter(fmt.Sprintf("ip daddr %s drop; ip saddr %[1]s drop", leader.Pod.IP))
+	leader.Kill()
+	w.Within(vanishedTime-time.Since(began), "the sweep", func() error { return w.swept(leader) })
+	t.Log("swept after", time.Since(began))
+	w.web.WaitApp(w.hello(), "v1")
+}
+
 func TestAReplicaWhosePodHasGoneIsSweptAtOnce(t *testing.T) {
 	w := newWorld(t, 2)
 	leader := w.replicas[0]
 	w.instance("v1")
 	w.WaitEndpoints(w.shop, "hello", 2)
-	leader.Kill()
+	leader.Freeze() // so that asking it shows nothing
 	leader.Pod.Delete()
-	t.Log("swept after", w.Within(8*time.Second, "the sweep", func() error { return w.swept(leader) }))
+	t.Log("swept after", w.Within(killedTime, "the sweep", func() error { return w.swept(leader) }))
 }
 
 // The case ktunnel 25.
@@ -68,12 +93,12 @@ func TestWhatAnAgentAndItsReplicaLeaveTogetherIsRemoved(t *testing.T) {
 	dead.Freeze() // so that it cannot see its agent go
 	in.Kill()
 	dead.Kill()
-	w.Within(sweepTime, "the sweep", func() error { return w.swept(dead) })
+	w.Within(killedTime, "the sweep", func() error { return w.swept(dead) })
 	w.WaitCondition(w.shop, "hello", "Ready", false)
 	w.Must(lab.Is(w.GetWorkload(w.shop, "hello").Status.ReadyInstances, 0))
 }
 
-func TestAReplicaCutOffFromTheAPILosesOnlyTheLeadAndPublishesAgain(t *testing.T) {
+func TestAReplicaCutOffFromTheAPIKeepsOnlyLastPathsAndPublishesAgain(t *testing.T) {
 	w := newWorld(t, 0)
 	cut, api := w.relayedReplica()
 	w.waitLeader(cut)
@@ -82,11 +107,23 @@ func TestAReplicaCutOffFromTheAPILosesOnlyTheLeadAndPublishesAgain(t *testing.T)
 	port := w.endpointAt(cut)
 	w.endpointAt(other)
 	load := append(w.traffic(in), w.load(w.web.Host, port), w.hold(w.web.Host, port))
+	w.Workload(w.shop, "pinned", helloSpec)
+	w.gateway.StartAgent(in.vm, w.shop, "pinned", "--gateway", cut.Addr(), "--port", "http="+in.vm.App("pinned").Addr)
+	pinned := w.ServiceAddr(w.shop, "pinned", 80)
+	w.web.WaitApp(pinned, "pinned")
+	w.WaitCondition(w.shop, "pinned", "Ready", true)
+	load = append(load, w.load(w.web.Host, pinned))
 
 	api.Stop()
 	w.waitLeader(other)
 	cut.WaitLog("no longer leads")
-	w.Eventually("it to be swept, wrongly", func() error { return w.swept(cut) })
+	w.Eventually("it to be withdrawn where there is another path", func() error {
+		return errors.Join(lab.Is(len(w.endpoints()), 1), lab.Is(len(w.reporters()), 1))
+	})
+	w.Consistently(2*time.Second, "the last path", func() error {
+		ready := meta.IsStatusConditionTrue(w.GetWorkload(w.shop, "pinned").Status.Conditions, "Ready")
+		return errors.Join(lab.Is(len(w.Endpoints(w.shop, "pinned", discoveryv1.AddressTypeIPv4)), 1), lab.Is(ready, true))
+	})
 	w.Must(cut.Ready())
 
 	api.Start()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -77,6 +78,26 @@ func (w *world) relayedReplica() (*lab.Replica, *lab.Server) {
 	r.Start()
 	r.WaitReady()
 	return r, api
+}
+
+// podlessReplica starts a replica that runs in no Pod.
+func (w *world) podlessReplica() *lab.Replica {
+	w.t.Helper()
+	r := w.gateway.NewReplica()
+	r.Pod.Delete()
+	r.Start()
+	w.Eventually(r.Name+" to be ready", r.Ready)
+	return r
+}
+
+// filter applies nftables rules to the packets that pods receive, until lift is called or the test ends.
+func (w *world) filter(rules string) (lift func()) {
+	w.t.Helper()
+	table := "inet " + w.shop
+	w.Node().Nft("table " + table + " { chain input { type filter hook input priority 0; " + rules + "; }; }")
+	lift = sync.OnceFunc(func() { w.Node().Nft("delete table " + table) })
+	w.t.Cleanup(lift)
+	return lift
 }
 
 // hello returns the ClusterIP and port of the workload's Service.

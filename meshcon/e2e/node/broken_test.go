@@ -22,8 +22,7 @@ func TestAReplicaInACrashLoopGetsNoCalls(t *testing.T) {
 		w.WaitEndpoints(w.shop, "hello", 2)
 		w.kill(pod)
 	}
-	// Its Lease would take 18 s to show it.
-	took := w.Within(5*time.Second, "its endpoint to go", func() error { return lab.Is(len(w.Slices(w.shop, "hello")), 1) })
+	took := w.Within(3*time.Second, "its endpoint to go", func() error { return lab.Is(len(w.Slices(w.shop, "hello")), 1) })
 	t.Logf("withdrawn %s after the kubelet's report", took)
 	w.Within(10*time.Second, "kube-proxy to follow", func() error { return lab.Is(strings.Contains(w.awaitCalls(20), "failed"), false) })
 	w.awaitFinding(pod, "exit code 137")

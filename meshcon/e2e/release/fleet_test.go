@@ -2,8 +2,10 @@ package release
 
 import (
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 )
@@ -55,6 +57,10 @@ func TestReplicasOfBothVersionsForwardCallsToEachOther(t *testing.T) {
 				w.open(vm, forward, callee)
 				w.web.WaitApp(w.ServiceAddr(w.shop, callee, 80), callee)
 			}
+			// The released one cannot say who it is when asked, and does not renew its Lease on demand.
+			w.Consistently(5*time.Second, "neither to take the other for dead", func() error {
+				return lab.Is(strings.Contains(w.gateway.Replicas[0].Log()+w.gateway.Replicas[1].Log(), "a replica has ended"), false)
+			})
 		})
 	}
 }

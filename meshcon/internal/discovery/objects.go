@@ -241,7 +241,11 @@ const (
 	AnnotationAddresses     = "meshcon.io/addresses"
 	AnnotationWorkloadPorts = "meshcon.io/workload-ports"
 	AnnotationPeerPort      = "meshcon.io/peer-port"
+	AnnotationHealthPort    = "meshcon.io/health-port"
 )
+
+// AnnotationDoubts lists, on a replica's Lease, the replicas that have stopped answering it.
+const AnnotationDoubts = "meshcon.io/doubts"
 
 // Replica is the Lease of a gateway replica. Leases are in the gateway's own
 // namespace, so unlike a slice they can be believed.
@@ -254,6 +258,11 @@ type Replica struct {
 	// PeerPort is where it takes calls that other replicas forward, or zero if it has no such port.
 	PeerPort uint16
 	// Older is set for a replica of the first release, which knows entry Services only in the gateway's namespace.
-	Older   bool
-	Renewed time.Time
+	Older bool
+	// HealthPort is where other replicas can ask whether it lives, or zero.
+	HealthPort uint16
+	// Doubts are the replicas that it asks to renew their Leases at once.
+	Doubts []string
+	// Started is when its process began, or zero.
+	Started, Renewed time.Time
 }

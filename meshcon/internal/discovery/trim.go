@@ -223,8 +223,9 @@ func TrimWorkload(in *v1alpha1.RemoteWorkload) *Workload {
 
 // TrimReplica returns what the mirror keeps of a replica's Lease.
 func TrimReplica(in *coordinationv1.Lease) *Replica {
-	ports, _ := ParsePortRange(in.Annotations[AnnotationWorkloadPorts])          // else none, and nothing is forwarded there
-	peerPort, _ := strconv.ParseUint(in.Annotations[AnnotationPeerPort], 10, 16) // absent from older replicas
+	ports, _ := ParsePortRange(in.Annotations[AnnotationWorkloadPorts])              // else none, and nothing is forwarded there
+	peerPort, _ := strconv.ParseUint(in.Annotations[AnnotationPeerPort], 10, 16)     // absent from older replicas
+	healthPort, _ := strconv.ParseUint(in.Annotations[AnnotationHealthPort], 10, 16) // likewise
 	return &Replica{
 		Meta:          trimMeta(in),
 		Gateway:       in.Labels[v1alpha1.LabelGateway],
@@ -232,6 +233,9 @@ func TrimReplica(in *coordinationv1.Lease) *Replica {
 		WorkloadPorts: ports,
 		PeerPort:      uint16(peerPort),
 		Older:         in.Annotations[AnnotationPeerPort] == "",
+		HealthPort:    uint16(healthPort),
+		Doubts:        strings.FieldsFunc(in.Annotations[AnnotationDoubts], func(r rune) bool { return r == ',' }),
+		Started:       ptr.Deref(in.Spec.AcquireTime, metav1.MicroTime{}).Time,
 		Renewed:       ptr.Deref(in.Spec.RenewTime, metav1.MicroTime{}).Time,
 	}
 }

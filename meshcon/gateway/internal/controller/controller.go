@@ -29,6 +29,8 @@ type EntryWriter interface {
 // A Fleet knows which replicas are dead.
 type Fleet interface {
 	Dead(replica string) bool
+	// CutOff reports whether a dead replica still serves calls, and has lost only the API server.
+	CutOff(replica string) bool
 	OnDeath(report func(replica string))
 	// Bury deletes a dead replica's Lease.
 	Bury(ctx context.Context, replica string) error
@@ -115,6 +117,7 @@ func Run(ctx context.Context, cfg Config) {
 }
 
 func (c *controller) workloadChanged(w *discovery.Workload) {
+	c.sweeps.Add(w.Key)
 	c.workloads.Add(w.Key)
 	for _, rival := range c.Mirror.WorkloadsOf(w.Service()) {
 		if rival.IsInstance() { // it may have been waiting for that name
@@ -140,6 +143,11 @@ func (c *controller) sliceChanged(s *discovery.Slice) {
 		c.sweeps.Add(s.Workload)
 		c.workloads.Add(s.Workload)
 		c.Reporter.Changed(s.Workload)
+	}
+	for _, sibling := range c.Mirror.SlicesOf(discovery.Key{Namespace: s.Namespace, Name: s.Service}) {
+		if sibling.Ours && c.Fleet.CutOff(sibling.Gateway) { // it may no longer be the last path
+			c.sweeps.Add(sibling.Workload)
+		}
 	}
 }
 

@@ -49,6 +49,7 @@ type rig struct {
 	leader       registrar.Leader
 	onDeath      func(string)
 	dead, buried []string
+	cutOff       []string
 	outage       bool
 	conflicts    int // deletions of a workload whose precondition failed
 }
@@ -163,6 +164,11 @@ func (r *rig) OnDeath(report func(string))  { r.locked(func() { r.onDeath = repo
 func (r *rig) Dead(replica string) (dead bool) {
 	r.locked(func() { dead = slices.Contains(r.dead, replica) })
 	return dead
+}
+
+func (r *rig) CutOff(replica string) (cutOff bool) {
+	r.locked(func() { cutOff = slices.Contains(r.cutOff, replica) })
+	return cutOff
 }
 
 func (r *rig) Connected() (connected bool) {

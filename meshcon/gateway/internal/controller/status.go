@@ -55,9 +55,12 @@ func (c *controller) forget(key discovery.Key) {
 	delete(c.borrowed, key)
 }
 
-// Conclude drops dead replicas' entries and, once the spec has been reconciled, works out the conditions.
+// Conclude drops the entries of dead replicas that keep no slice and, once the spec has been reconciled, works out the conditions.
 func (c *controller) Conclude(w *discovery.Workload, entries []v1alpha1.GatewayStatus) v1alpha1.RemoteWorkloadStatus {
-	entries = slices.DeleteFunc(slices.Clone(entries), func(g v1alpha1.GatewayStatus) bool { return c.Fleet.Dead(g.Name) })
+	live := c.liveSlices(w.Key)
+	entries = slices.DeleteFunc(slices.Clone(entries), func(g v1alpha1.GatewayStatus) bool {
+		return c.Fleet.Dead(g.Name) && !slices.ContainsFunc(live, func(s *discovery.Slice) bool { return s.Gateway == g.Name })
+	})
 	c.mu.Lock()
 	last := c.observations[w.Key]
 	c.mu.Unlock()
@@ -66,7 +69,7 @@ func (c *controller) Conclude(w *discovery.Workload, entries []v1alpha1.GatewayS
 	if w.Deleting {
 		status = plan.Status(w, plan.Observed{})
 	} else if w.SameSpec(last.of) {
-		last.seen.Gateways, last.seen.Slices = entries, c.liveSlices(w.Key)
+		last.seen.Gateways, last.seen.Slices = entries, live
 		status = plan.Status(w, last.seen)
 	}
 	status.Gateways = entries

@@ -50,6 +50,43 @@ func TestADeadReplicasSliceAndEntryAreRemovedAndNoOthers(t *testing.T) {
 	})
 }
 
+func TestAReplicaThatIsCutOffKeepsOnlyAServicesLastPath(t *testing.T) {
+	for name, change := range map[string]func(*rig){
+		"another replica publishes": func(r *rig) { r.publish("a") },
+		"a pod turns ready": func(r *rig) {
+			pods := &discovery.Slice{Meta: fixture.Meta("shop/pods"), Service: "hello", Endpoints: []discovery.Endpoint{{Ready: true}}}
+			r.cfg.Mirror.SetSlice(pods.Key, pods)
+		},
+		"the workload is deleted": func(r *rig) { r.delete("hello") },
+		"it stops answering": func(r *rig) {
+			r.locked(func() { r.cutOff = nil })
+			r.onDeath("b")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			test(t, func(t *testing.T, r *rig) {
+				published := func() bool {
+					_, err := r.api.DiscoveryV1().EndpointSlices(namespace).Get(t.Context(), "b", metav1.GetOptions{})
+					return err == nil
+				}
+				r.apply("hello")
+				r.start()
+				b, c := r.publish("b"), r.publish("c")
+				r.locked(func() { r.cutOff = []string{"b", "c"} })
+				r.kill("b")
+				r.kill("c")
+				if status := r.report("hello", b, c); !published() || !meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady) {
+					t.Fatalf("the last paths were withdrawn, and the status is %+v", status)
+				}
+				change(r)
+				if r.settle(); published() {
+					t.Error("its slice is still there")
+				}
+			})
+		})
+	}
+}
+
 func TestOnlyAChangeOfVerdictIsAnEvent(t *testing.T) {
 	test(t, func(t *testing.T, r *rig) {
 		expect := func(when string, want ...string) {

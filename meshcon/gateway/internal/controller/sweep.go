@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
+	"github.com/meshcon/meshcon/meshcon/internal/plan"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
 
@@ -28,7 +29,7 @@ func (c *controller) sweepReplica(ctx context.Context, replica discovery.Key) er
 // sweepSlices deletes dead replicas' slices for a workload.
 func (c *controller) sweepSlices(ctx context.Context, key discovery.Key) (err error) {
 	for _, s := range c.Mirror.SlicesFor(key) {
-		if c.Fleet.Dead(s.Gateway) {
+		if c.withdrawn(s) {
 			err = errors.Join(err, c.Client.DeleteSlice(ctx, s.Key, s.IfUnchanged()))
 		}
 	}
@@ -36,5 +37,22 @@ func (c *controller) sweepSlices(ctx context.Context, key discovery.Key) (err er
 }
 
 func (c *controller) liveSlices(key discovery.Key) []*discovery.Slice {
-	return slices.DeleteFunc(slices.Clone(c.Mirror.SlicesFor(key)), func(s *discovery.Slice) bool { return c.Fleet.Dead(s.Gateway) })
+	return slices.DeleteFunc(slices.Clone(c.Mirror.SlicesFor(key)), c.withdrawn)
+}
+
+// withdrawn reports whether a slice of ours is to be deleted because of its replica.
+func (c *controller) withdrawn(s *discovery.Slice) bool {
+	return c.Fleet.Dead(s.Gateway) && !c.lastPath(s)
+}
+
+// lastPath reports whether a slice leads to a replica that is cut off, for a Service with no other ready endpoint.
+// Such a slice may be out of date, but without it every call would certainly fail.
+func (c *controller) lastPath(s *discovery.Slice) bool {
+	if w := c.Mirror.Workload(s.Workload); w == nil || !plan.Backs(w, s) || !c.Fleet.CutOff(s.Gateway) {
+		return false
+	}
+	return !slices.ContainsFunc(c.Mirror.SlicesOf(discovery.Key{Namespace: s.Namespace, Name: s.Service}), func(other *discovery.Slice) bool {
+		ready := slices.ContainsFunc(other.Endpoints, func(e discovery.Endpoint) bool { return e.Ready })
+		return ready && (!other.Ours || !c.Fleet.Dead(other.Gateway))
+	})
 }

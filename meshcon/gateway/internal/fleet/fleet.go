@@ -1,20 +1,19 @@
 // Package fleet is what replicas know of each other: who is alive, and who leads.
-// Each holds a Lease, and there is no other state between them.
+// Each holds a Lease, and there is no other state between them. A replica is judged
+// by that Lease, by its Pod's status, and by whether it answers when asked directly.
 package fleet
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
-	"strconv"
-	"strings"
+	"net"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	applycoordination "k8s.io/client-go/applyconfigurations/coordination/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
@@ -22,10 +21,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/once"
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
 	"github.com/meshcon/meshcon/meshcon/internal/wake"
-	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
-
-const leasePrefix = "meshcon-replica-"
 
 // Config is what a Fleet needs.
 type Config struct {
@@ -34,6 +30,9 @@ type Config struct {
 	WorkloadPorts discovery.PortRange
 	// PeerPort is where this replica takes forwarded calls, or zero.
 	PeerPort uint16
+	// HealthPort is where other replicas can ask this one, or zero. Dial is for asking them.
+	HealthPort uint16
+	Dial       func(context.Context, netip.AddrPort) (net.Conn, error)
 	// Client should do no other work, so that nothing can starve a renewal.
 	Client *kube.Client
 	Mirror *discovery.Mirror
@@ -46,8 +45,8 @@ type Fleet struct {
 	leases  coordinationclient.LeaseInterface
 	leading atomic.Bool
 	started time.Time
-	// look brings the next round forward.
-	look chan struct{}
+	// look brings the next round forward, newcomer the next questions, and vacancy the next bid to lead.
+	look, newcomer, vacancy chan struct{}
 	// candidacy ends at Resign.
 	candidacy context.Context
 	resign    context.CancelFunc
@@ -59,7 +58,10 @@ type Fleet struct {
 
 // New returns a Fleet that follows the mirror.
 func New(cfg Config) *Fleet {
-	f := &Fleet{Config: cfg, leases: cfg.Client.CoordinationV1().Leases(cfg.Namespace), started: time.Now(), look: make(chan struct{}, 1)}
+	f := &Fleet{
+		Config: cfg, leases: cfg.Client.CoordinationV1().Leases(cfg.Namespace), started: time.Now(),
+		look: make(chan struct{}, 1), newcomer: make(chan struct{}, 1), vacancy: make(chan struct{}, 1),
+	}
 	f.candidacy, f.resign = context.WithCancel(context.Background())
 	cfg.Mirror.Subscribe(discovery.Handlers{
 		Pod: func(before, after *discovery.Pod) {
@@ -71,15 +73,7 @@ func New(cfg Config) *Fleet {
 				wake.Nudge(f.look)
 			}
 		},
-		// The mirror cannot show that a replica is dead, but it shows at once that one is not.
-		Replica: func(before, after *discovery.Replica) {
-			if after != nil && (before == nil || !before.Renewed.Equal(after.Renewed)) {
-				f.mu.Lock()
-				defer f.mu.Unlock()
-				p := f.pulses.of(time.Now(), after.Gateway)
-				*p = pulse{version: after.ResourceVersion, since: time.Now(), renewed: after.Renewed, judgedEnd: p.judgedEnd}
-			}
-		},
+		Replica: f.leaseChanged,
 		Slice: func(before, after *discovery.Slice) {
 			if before == nil && after != nil && after.Ours {
 				f.mu.Lock()
@@ -91,34 +85,14 @@ func New(cfg Config) *Fleet {
 	return f
 }
 
-// Renew writes this replica's Lease. It must have done so before it publishes anything.
-func (f *Fleet) Renew(ctx context.Context) error {
-	addrs := make([]string, len(f.Self.Addrs))
-	for i, addr := range f.Self.Addrs {
-		addrs[i] = addr.String()
-	}
-	lease := applycoordination.Lease(leasePrefix+f.Self.Name, f.Namespace).
-		WithLabels(map[string]string{v1alpha1.LabelGateway: f.Self.Name, plan.LabelManagedBy: v1alpha1.ManagedBy}).
-		WithAnnotations(map[string]string{
-			discovery.AnnotationAddresses:     strings.Join(addrs, ","),
-			discovery.AnnotationWorkloadPorts: f.WorkloadPorts.String(),
-			discovery.AnnotationPeerPort:      strconv.Itoa(int(f.PeerPort)),
-		}).
-		WithSpec(applycoordination.LeaseSpec().WithHolderIdentity(f.Self.Name).
-			WithLeaseDurationSeconds(int32(deathAfter.Seconds())).
-			WithAcquireTime(metav1.NewMicroTime(f.started)).WithRenewTime(metav1.NowMicro()))
-	if _, err := f.leases.Apply(ctx, lease, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true}); err != nil {
-		return fmt.Errorf("renewing this replica's Lease in namespace %s: %w", f.Namespace, kube.Explain(err))
-	}
-	return nil
-}
-
-// Run renews this replica's Lease and times the others', until ctx ends. It then deletes its own.
+// Run renews this replica's Lease and watches over the others, until ctx ends. It then deletes that Lease.
 func (f *Fleet) Run(ctx context.Context) {
-	ticker := time.NewTicker(renewInterval)
-	defer ticker.Stop()
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	asking.Go(func() { f.askAll(ctx) })
 	var logged once.Causes
 	for ctx.Err() == nil {
+		began := time.Now()
 		err := f.round(ctx)
 		if err != nil && ctx.Err() == nil && logged.Began("API", err) {
 			f.Log.Warn("the API server is out of reach; traffic goes on from the mirror", "error", err)
@@ -127,7 +101,7 @@ func (f *Fleet) Run(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-ticker.C:
+		case <-time.After(f.interval() - time.Since(began)):
 		case <-f.look:
 		}
 	}
@@ -136,43 +110,37 @@ func (f *Fleet) Run(ctx context.Context) {
 	_ = f.leases.Delete(ctx, leasePrefix+f.Self.Name, metav1.DeleteOptions{}) // else the leader does
 }
 
+// interval is the time from one round to the next. A doubted replica keeps renewing,
+// since its first renewal may be the very version that the doubter goes on to watch.
+func (f *Fleet) interval() time.Duration {
+	if f.Connected() && (len(f.doubted()) > 0 || slices.ContainsFunc(f.Mirror.Replicas(), f.isDoubtedBy)) {
+		return doubtInterval
+	}
+	return renewInterval
+}
+
+func (f *Fleet) doubted() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.pulses.doubted()
+}
+
 func (f *Fleet) round(ctx context.Context) error {
-	seen, err := f.renewAndList(ctx)
+	doubted := f.doubted()
+	seen, err := f.renewAndList(ctx, doubted)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err != nil {
 		f.pulses.broken()
 		return err
 	}
-	for _, name := range f.pulses.round(time.Now(), seen) {
+	for _, name := range f.pulses.round(time.Now(), seen, doubted) {
 		f.died(name, f.pulses.byName[name].cause)
 	}
+	if !slices.Equal(doubted, f.pulses.doubted()) {
+		wake.Nudge(f.look)
+	}
 	return nil
-}
-
-// renewAndList reads past every cache: with etcd frozen, caches still answer.
-func (f *Fleet) renewAndList(ctx context.Context) (map[string]sighting, error) {
-	ctx, cancel := context.WithTimeout(ctx, renewInterval)
-	defer cancel()
-	if err := f.Renew(ctx); err != nil {
-		return nil, err
-	}
-	list, err := f.leases.List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelGateway})
-	if err != nil {
-		return nil, fmt.Errorf("listing Leases: %w", err)
-	}
-	seen := map[string]sighting{}
-	for _, lease := range list.Items {
-		name := lease.Labels[v1alpha1.LabelGateway]
-		// An older gateway writes no acquireTime. Its process had started by its last renewal.
-		renewed := cmp.Or(lease.Spec.RenewTime, &metav1.MicroTime{})
-		s := sighting{version: lease.ResourceVersion, renewed: renewed.Time, started: cmp.Or(lease.Spec.AcquireTime, renewed).Time}
-		if pod := f.Mirror.Pod(discovery.Key{Namespace: f.Namespace, Name: name}); pod != nil && name != f.Self.Name {
-			s.down, s.lastEnd = pod.Ended, pod.LastEnd
-		}
-		seen[name] = s
-	}
-	return seen, nil
 }
 
 func (f *Fleet) knows(replica string) bool {
@@ -184,14 +152,19 @@ func (f *Fleet) knows(replica string) bool {
 func (f *Fleet) podGone(name string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if p := f.pulses.byName[name]; p != nil && name != f.Self.Name && !p.dead() {
+	if p := f.pulses.byName[name]; p != nil && name != f.Self.Name && (!p.dead() || p.cutOff()) {
 		p.podGone = true
 		f.died(name, "its Pod has gone")
 	}
 }
 
 func (f *Fleet) died(name, why string) {
-	f.Log.Info("a replica has ended", "replica", name, "cause", why)
+	if why == causeCutOff {
+		f.Log.Warn("a replica seems cut off from the API server, so it keeps only the endpoints that are a Service's last", "replica", name, "cause", why)
+	} else {
+		f.Log.Info("a replica has ended", "replica", name, "cause", why)
+	}
+	wake.Nudge(f.vacancy)
 	if f.onDeath != nil {
 		f.onDeath(name)
 	}
@@ -204,8 +177,16 @@ func (f *Fleet) Dead(replica string) bool {
 	return replica != f.Self.Name && f.pulses.of(time.Now(), replica).dead()
 }
 
+// CutOff reports whether a replica that is Dead still answers. It cannot
+// update what it has published, but it serves the calls that reach it.
+func (f *Fleet) CutOff(replica string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.pulses.of(time.Now(), replica).cutOff()
+}
+
 // OnDeath calls report, which must not block or call the Fleet, for each replica
-// that is dead and for each that dies, until it is replaced.
+// that is dead and for each that dies, until it is replaced. One that is cut off is reported again when it ends.
 func (f *Fleet) OnDeath(report func(replica string)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -217,21 +198,9 @@ func (f *Fleet) OnDeath(report func(replica string)) {
 	}
 }
 
-// Bury deletes a dead replica's Lease, unless it has been renewed.
-func (f *Fleet) Bury(ctx context.Context, replica string) error {
-	lease := f.Mirror.Replica(discovery.Key{Namespace: f.Namespace, Name: leasePrefix + replica})
-	if lease == nil || !f.Dead(replica) {
-		return nil
-	}
-	if err := kube.IgnoreNotFound(f.leases.Delete(ctx, lease.Name, lease.IfUnchanged())); err != nil {
-		return fmt.Errorf("deleting Lease %s: %w", lease.Key, err)
-	}
-	return nil
-}
-
 // Connected reports whether the last round reached the API server.
 func (f *Fleet) Connected() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return !f.pulses.lastRound.IsZero()
+	return f.pulses.connected()
 }

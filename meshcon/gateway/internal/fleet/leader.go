@@ -53,17 +53,21 @@ func (f *Fleet) Lead(ctx context.Context, lead func(context.Context)) error {
 		if err != nil {
 			return fmt.Errorf("setting up the election: %w", err)
 		}
+		bid, withdraw := context.WithCancel(ctx)
 		over := make(chan struct{})
 		go func() {
 			defer close(over)
-			elector.Run(ctx)
+			elector.Run(bid)
 		}()
 		select {
 		case term := <-terms:
 			f.serveTerm(term, lead)
+		case <-f.vacancy: // a new elector tries at once, where this one might sleep for 2 s
+			withdraw()
 		case <-over:
 		}
 		<-over
+		withdraw()
 	}
 	return nil
 }

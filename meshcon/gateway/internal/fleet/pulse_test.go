@@ -22,7 +22,7 @@ func (tl *timeline) run(period time.Duration, version func() string) (died time.
 		if tl.pod.version = version(); tl.pod.version != "" {
 			seen["gw"] = tl.pod
 		}
-		if slices.Contains(tl.round(tl.now, seen), "gw") {
+		if slices.Contains(tl.round(tl.now, seen, nil), "gw") {
 			died = elapsed
 		}
 	}
@@ -146,7 +146,7 @@ func TestARenewalThatOvertakesTheListIsNotJudgedByIt(t *testing.T) {
 	tl := newTimeline()
 	old := sighting{version: "1", started: tl.now.Add(-time.Hour), renewed: tl.now.Add(-2 * time.Second), lastEnd: tl.now.Add(-time.Second), down: true}
 	*tl.of(tl.now, "gw") = pulse{version: "2", since: tl.now, renewed: tl.now}
-	if died := tl.round(tl.now, map[string]sighting{"gw": old}); len(died) > 0 {
+	if died := tl.round(tl.now, map[string]sighting{"gw": old}, nil); len(died) > 0 {
 		t.Error("the next process died of the old one's Lease")
 	}
 }
