@@ -51,6 +51,7 @@ func (r *replica) drain(life context.Context) {
 	r.router.Close()
 	r.admission.Flush(deadline)
 	r.admission.Close()
+	r.cloudRun.Flush(deadline)
 
 	r.reporter.Withdraw()
 	cleanup, cancel := context.WithTimeout(life, cleanupTimeout)

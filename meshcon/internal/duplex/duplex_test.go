@@ -10,7 +10,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -111,7 +113,44 @@ func TestTheAppsHalfClosePassesInRecords(t *testing.T) {
 	transfer(t, e.app, e.caller)
 	transfer(t, e.caller, e.app)
 	e.caller.Close()
+	e.app.Close()
 	e.awaitEnd(t)
+}
+
+// Cloud Run takes the CPU away when the answer ends. What the app's end has read by then, but not passed on, would be stuck.
+func TestTheAnswerLastsUntilTheAppsEndIsDoneWithTheRequest(t *testing.T) {
+	for name, c := range map[string]struct {
+		end  string
+		then func(app *Conn)
+		took time.Duration
+	}{
+		"the caller closes":        {"\x01\x00\x00\x00", func(app *Conn) { app.Close() }, lastWords / 2},
+		"the caller resets":        {"\x02\x00\x00\x00", (*Conn).Reset, lastWords / 2},
+		"the app's end never does": {"\x01\x00\x00\x00", func(*Conn) {}, handoffTimeout},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				app, server := Pipe()
+				req := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader("\x00\x00\x00\x04last"+c.end))
+				req.Header.Set(HeaderFraming, Framing)
+				go func() {
+					_ = app.CloseWrite()
+					synctest.Wait()
+					if got, _ := io.ReadAll(app); string(got) != "last" {
+						t.Errorf("the app's end read %q", got)
+					}
+					time.Sleep(lastWords / 2)
+					c.then(app)
+				}()
+				began := time.Now()
+				server.Answer(httptest.NewRecorder(), req)
+				if took := time.Since(began); took != c.took {
+					t.Errorf("the answer ended after %v, want %v", took, c.took)
+				}
+				time.Sleep(lastWords)
+			})
+		})
+	}
 }
 
 func TestTheAppsCloseEndsARawExchange(t *testing.T) {

@@ -7,8 +7,12 @@ import (
 	"time"
 )
 
-// lastWords is how long a broken connection's last bytes and its reset record may take to leave.
-const lastWords = time.Second
+const (
+	// lastWords is how long a broken connection's last bytes and its reset record may take to leave.
+	lastWords = time.Second
+	// handoffTimeout is how long an answer is kept open for the app to take the end of the request.
+	handoffTimeout = 30 * time.Second
+)
 
 // Call joins c to an exchange that was answered with 200, and returns when that is
 // over. The request's body is the other end of upload.
@@ -52,6 +56,18 @@ func (c *Conn) Answer(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		c.Break(cut(err))
 		abort()
+	} else if framed { // a raw answer must end now, as that is the app's half-close
+		c.awaitHandoff(r.Context())
+	}
+}
+
+// awaitHandoff waits for the other end of c to close. Until then it may hold bytes, a half-close or a reset
+// that it has read and not yet passed on, and Cloud Run takes the CPU away when the last answer ends.
+func (c *Conn) awaitHandoff(ctx context.Context) {
+	select {
+	case <-c.peer.closed:
+	case <-ctx.Done():
+	case <-time.After(handoffTimeout):
 	}
 }
 

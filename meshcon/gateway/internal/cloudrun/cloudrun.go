@@ -4,6 +4,7 @@
 package cloudrun
 
 import (
+	"context"
 	"crypto/x509"
 	"log/slog"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/telemetry"
@@ -22,6 +24,9 @@ import (
 
 // instanceID is the same on every replica, so that a URL counts as one instance.
 const instanceID = "cloud-run"
+
+// flushPoll is how often a replica that is leaving looks for requests that are still open.
+const flushPoll = 20 * time.Millisecond
 
 // Config is what Services needs.
 type Config struct {
@@ -133,6 +138,21 @@ func (s *Services) Drain() {
 			go func() { _ = proxy.server.Shutdown(e.service.life) }() // Close ends the rest
 		}
 	}
+}
+
+// Flush waits until every request has ended, or ctx has. A request outlives its caller's
+// connection until the agent has taken the last bytes, and closing it sooner would lose them.
+func (s *Services) Flush(ctx context.Context) {
+	_ = wait.PollUntilContextCancel(ctx, flushPoll, true, func(context.Context) (bool, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, e := range s.entries {
+			if e.service.pool.busy() {
+				return false, nil
+			}
+		}
+		return true, nil
+	}) // its only error is the end of ctx
 }
 
 // Close ends every request and connection. The mirror must have stopped.

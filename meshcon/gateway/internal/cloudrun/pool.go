@@ -119,6 +119,13 @@ func (p *pool) dial(d *dial) {
 	}
 }
 
+// busy reports whether any request is still open.
+func (p *pool) busy() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.conns, func(c *http.ClientConn) bool { return c.Err() == nil && c.InFlight() > 0 })
+}
+
 func (p *pool) close() {
 	p.mu.Lock()
 	conns := p.conns
