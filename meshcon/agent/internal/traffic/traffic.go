@@ -9,7 +9,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"golang.org/x/time/rate"
 
 	"github.com/meshcon/meshcon/meshcon/internal/datagram"
 	"github.com/meshcon/meshcon/meshcon/internal/once"
@@ -24,8 +23,7 @@ type Ledger struct {
 	Flows *datagram.Table
 
 	log      *slog.Logger
-	logged   once.Causes
-	warnings *rate.Limiter // a captured port scan fails with a new target each time
+	logged   *once.Limited // a captured port scan fails with a new target each time
 	meter    relay.Meter
 	open     atomic.Int64
 	total    prometheus.Counter
@@ -34,7 +32,7 @@ type Ledger struct {
 
 // NewLedger registers the metrics of a path, with the names and labels of the gateway's.
 func NewLedger(path string, registry prometheus.Registerer, log *slog.Logger) *Ledger {
-	l := &Ledger{log: log.With("path", path), warnings: rate.NewLimiter(1, 100)}
+	l := &Ledger{log: log.With("path", path), logged: once.NewLimited(100)}
 	with := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"path": path}, registry))
 	l.total = with.NewCounter(prometheus.CounterOpts{
 		Name: "meshcon_agent_connections_total", Help: "Connections that reached their target.",
@@ -93,7 +91,7 @@ func (l *Ledger) Count(err error) {
 func (l *Ledger) Failed(target string, err error) {
 	l.Count(err)
 	level := slog.LevelDebug
-	if l.warnings.Tokens() >= 1 && l.logged.First(target, err) && l.warnings.Allow() {
+	if l.logged.First(target, err) {
 		level = slog.LevelWarn
 	}
 	l.log.Log(context.Background(), level, "connection failed", "target", safetext.Printable(target, 300), "error", err)

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	dns "golang.org/x/net/dns/dnsmessage"
-	"golang.org/x/time/rate"
 
 	"github.com/meshcon/meshcon/meshcon/agent/internal/capture/names"
 	"github.com/meshcon/meshcon/meshcon/agent/internal/dial"
@@ -80,15 +79,14 @@ type Server struct {
 	cfg                        Config
 	lookups, forwards, clients slots
 	pending                    sync.WaitGroup
-	logged                     once.Causes
-	warnings                   *rate.Limiter
+	logged                     *once.Limited
 	reached                    atomic.Bool // a query for testName has come
 }
 
 // New returns a server, which listens nowhere by itself.
 func New(cfg Config) *Server {
 	return &Server{
-		cfg: cfg, warnings: rate.NewLimiter(1, 20),
+		cfg: cfg, logged: once.NewLimited(20),
 		lookups: make(slots, maxPending), forwards: make(slots, maxPending), clients: make(slots, maxPending),
 	}
 }
@@ -197,7 +195,7 @@ func (s *Server) lookUp(ctx context.Context, q query, name string) ([]byte, Resu
 
 // warn logs each cause once, and only so many of a flood of names.
 func (s *Server) warn(message, name string, err error) {
-	if !errors.Is(err, context.Canceled) && s.logged.First(name, err) && s.warnings.Allow() {
+	if !errors.Is(err, context.Canceled) && s.logged.First(name, err) {
 		s.cfg.Log.Warn(message, "name", safetext.Printable(name, maxName), "error", err)
 	}
 }
