@@ -64,6 +64,16 @@ func (m *Mirror) InstanceOf(workload Key, machine string) *Workload {
 	return nil
 }
 
+// InstancesOf returns the instance workloads of all of a workload's machines.
+func (m *Mirror) InstancesOf(workload Key) (instances []*Workload) {
+	for _, machine := range m.MachinesOf(workload) {
+		if w := m.InstanceOf(workload, machine.Name); w != nil {
+			instances = append(instances, w)
+		}
+	}
+	return instances
+}
+
 // Declared is [Workload.Declared] by key. It returns an unknown key as it is.
 func (m *Mirror) Declared(workload Key) Key {
 	if w := m.Workload(workload); w != nil {

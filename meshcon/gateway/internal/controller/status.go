@@ -23,10 +23,8 @@ type observation struct {
 // observe keeps what was found for the reporter's next write.
 func (c *controller) observe(w *discovery.Workload, seen plan.Observed) {
 	c.mu.Lock()
-	for _, machine := range c.Mirror.MachinesOf(w.Key) {
-		if own := c.Mirror.InstanceOf(w.Key, machine.Name); own != nil {
-			seen.InstanceProblem = cmp.Or(seen.InstanceProblem, c.observations[own.Key].seen.Problem)
-		}
+	for _, own := range c.Mirror.InstancesOf(w.Key) {
+		seen.InstanceProblem = cmp.Or(seen.InstanceProblem, c.observations[own.Key].seen.Problem)
 	}
 	c.observations[w.Key] = observation{of: w, seen: seen}
 	c.mu.Unlock()

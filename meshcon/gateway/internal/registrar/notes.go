@@ -92,10 +92,10 @@ func (r *Reporter) setProblem(key discovery.Key, t task, problem error) {
 // instanceProblem returns what keeps one of a workload's machines from its own Service. It needs the lock.
 func (r *Reporter) instanceProblem(key discovery.Key) string {
 	var problems []string
-	for _, machine := range r.Mirror.MachinesOf(key) {
-		if w := r.Mirror.InstanceOf(key, machine.Name); w != nil && r.notes[w.Key] != nil {
-			if problem := cmp.Or(r.notes[w.Key].problems[:]...); problem != "" {
-				problems = append(problems, safetext.Printable("for Service "+machine.Name+": "+problem, maxText))
+	for _, w := range r.Mirror.InstancesOf(key) {
+		if n := r.notes[w.Key]; n != nil {
+			if problem := cmp.Or(n.problems[:]...); problem != "" {
+				problems = append(problems, safetext.Printable("for Service "+w.Instance.Machine+": "+problem, maxText))
 			}
 		}
 	}
