@@ -100,14 +100,6 @@ func Remotes(m *discovery.Mirror, svc *discovery.Service, from discovery.Service
 	return remotes
 }
 
-// metadataServers are the clouds' that lie outside the link-local ranges.
-var metadataServers = []netip.Addr{
-	netip.MustParseAddr("fd00:ec2::254"),   // AWS
-	netip.MustParseAddr("fd20:ce::254"),    // Google Cloud
-	netip.MustParseAddr("168.63.129.16"),   // Azure
-	netip.MustParseAddr("100.100.100.200"), // Alibaba Cloud
-}
-
 // MayUse is [MayDial] for an endpoint of a Service, as a refusal.
 func MayUse(m *discovery.Mirror, service discovery.Key, addr netip.Addr) *refusal.Error {
 	if err := MayDial(m, service.Namespace, addr); err != nil {
@@ -121,7 +113,7 @@ func MayUse(m *discovery.Mirror, service discovery.Key, addr netip.Addr) *refusa
 func MayDial(m *discovery.Mirror, namespace string, addr netip.Addr) error {
 	var what string
 	switch pod := m.PodAt(addr); {
-	case !addr.IsGlobalUnicast() || slices.Contains(metadataServers, addr):
+	case tunnel.IsSpecial(addr):
 		what = "a loopback, link-local or other special address"
 	case m.ReplicaAt(addr) != nil:
 		what = "a gateway replica's address"

@@ -135,7 +135,7 @@ func (d *Dialer) DialWith(ctx context.Context, dialer net.Dialer, target tunnel.
 }
 
 // ExternalName returns the host outside the cluster that a refused call or lookup stands for, if any.
-// Whoever writes a Service must not thereby lead callers to this machine or its metadata server by address.
+// It refuses localhost, and loopback and metadata addresses. It cannot tell where any other name leads.
 func ExternalName(err error) (host string, ok bool) {
 	refused := refusal.As(err)
 	if refused == nil {
@@ -143,7 +143,7 @@ func ExternalName(err error) (host string, ok bool) {
 	}
 	host = strings.TrimSuffix(strings.ToLower(refused.ExternalName), ".")
 	if addr, err := netip.ParseAddr(host); err == nil {
-		return host, addr.IsGlobalUnicast()
+		return host, !tunnel.IsSpecial(addr)
 	}
 	return host, tunnel.IsDomain(host) && !strings.HasSuffix("."+host, ".localhost")
 }

@@ -57,6 +57,14 @@ func TestANameThatNoProxyListsStaysOutside(t *testing.T) {
 	}
 }
 
+func TestAMetadataAddressIsNoExternalName(t *testing.T) {
+	for _, addr := range []string{"168.63.129.16", "100.100.100.200", "fd00:ec2::254", "FD20:CE::254", "::ffff:168.63.129.16", "fd00:ec2::254%eth0"} {
+		if _, ok := ExternalName(&refusal.Error{ExternalName: addr}); ok {
+			t.Errorf("%s passes", addr)
+		}
+	}
+}
+
 func TestAnExternalNameIsDialledOutsideUnlessItIsThisMachine(t *testing.T) {
 	for name, want := range map[string]string{
 		"DB.example.invalid.": "outside db.example.invalid:80", "192.0.2.1": "outside 192.0.2.1:80",
