@@ -348,7 +348,7 @@ spec:
       serviceAccountName: meshcon
       # The kubelet's MESHCON_*_PORT variables would be read as flags.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 30
+      terminationGracePeriodSeconds: 245
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -377,7 +377,7 @@ spec:
             - gateway
             - --slice-owner=meshcon:meshcon-system:slice-owner
             - --cluster-domain=cluster.local
-            - --drain-timeout=25s
+            - --drain-timeout=240s
             - --tunnel-port=15441
             - --sni-port=15443
             - --hbone-port=15008

@@ -18,8 +18,8 @@ audience: ""
 clusterDomain: cluster.local
 # -- Confines the gateway, and its rights, to these namespaces. Empty means all.
 watchNamespaces: []
-# -- How long a stopping replica lets open connections finish.
-drainTimeoutSeconds: 25
+# -- How long a stopping replica lets open connections finish. It leaves sooner if they do. Its Pod's grace period is 5 s longer; keep that under Helm's `--timeout`, 5 minutes.
+drainTimeoutSeconds: 240
 # -- How long a new replica is ready before a rollout stops an old one. It must cover the time that your balancer takes to register it.
 minReadySeconds: 10
 # -- Asks for BBR congestion control on tunnels, which keeps them fast on lossy links. Nodes without it use their default.

@@ -26,7 +26,7 @@ func (w *world) endpointOf(r *lab.Replica, service string) string {
 }
 
 func TestADrainingReplicaStaysReadyUntilAnotherPublishesTheWorkload(t *testing.T) {
-	const handover = 15 * time.Second // with the default --drain-timeout
+	const handover = 30 * time.Second // with the chart's --drain-timeout
 	w := newWorld(t)
 	old := w.replica
 	for _, name := range []string{"slow", "pinned"} {

@@ -58,6 +58,31 @@ func TestRollingEveryReplicaFailsNoNewConnection(t *testing.T) {
 	w.WaitEndpoints(w.shop, "hello", 2)
 }
 
+// A Deployment does not wait for a terminating Pod, so the old replicas drain side by side.
+func TestLongQueriesOutlastARolloutAndEachReplicaLeavesWithItsLast(t *testing.T) {
+	const long = 30 * time.Second // past the program's own default, so it is the chart's that holds
+	w := newWorld(t, 2)
+	in := w.instance("v1", "--gateway", w.gateway.Addr())
+	var queries loads
+	for _, old := range w.replicas {
+		queries = append(queries, w.hold(w.web.Host, w.endpointAt(old)))
+	}
+	outbound, fresh := w.hold(in.vm, in.db), w.newConnections(in)
+	for _, old := range w.replicas {
+		w.gateway.StartReplica()
+		old.Pod.Terminate()
+		old.Signal(syscall.SIGTERM)
+	}
+	time.Sleep(long)
+	append(fresh, outbound).unharmed()
+	for i, old := range w.replicas {
+		loads{queries[i]}.unharmed()
+		t.Log("it left after", w.Within(3*time.Second, old.Name+" to leave", func() error { return lab.Is(old.Running(), false) }))
+		w.Must(errors.Join(lab.Is(old.Wait(), 0), w.swept(old)))
+	}
+	w.WaitEndpoints(w.shop, "hello", 2)
+}
+
 func TestRollingTwoAgentsFailsNoNewConnection(t *testing.T) {
 	w := newWorld(t, 2)
 	// One on each replica, so that each restart takes an endpoint away.

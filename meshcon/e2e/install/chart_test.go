@@ -79,6 +79,13 @@ func TestChartInstallsWithEverythingOn(t *testing.T) {
 	}
 }
 
+func TestTheGracePeriodOutlastsTheDrainAndFitsHelmsWait(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	wantText(t, run(l, "helm", "template", chart), "--drain-timeout=240s", "terminationGracePeriodSeconds: 245")
+	wantText(t, run(l, "helm", "template", chart, "--set", "drainTimeoutSeconds=25"), "--drain-timeout=25s", "terminationGracePeriodSeconds: 30")
+}
+
 func TestChartRefusesMistakenValues(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

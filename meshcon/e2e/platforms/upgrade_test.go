@@ -16,6 +16,7 @@ func TestAnUpgradeFromTheReleaseKeepsWhatItsValuesMeant(t *testing.T) {
 		i.apply()
 		i.wantScheme("meshcon-public", "")
 		i.Must(lab.Is(i.kubectl("get", "deployment", "meshcon", "-o", "jsonpath={.spec.minReadySeconds}"), "10"))
+		i.Must(lab.Is(i.kubectl("get", "deployment", "meshcon", "-o", "jsonpath={.spec.template.spec.terminationGracePeriodSeconds}"), "30"))
 		i.Must(lab.Is(i.kubectl("get", "ingress", "meshcon", "-o", "jsonpath={.spec.tls[0].hosts[0]}"), "mesh.example.com"))
 		i.Must(lab.Is(i.kubectl("get", "rolebinding", "mesh-env-reader", "-o", "jsonpath={.subjects[*].name}"), "system:authenticated"))
 
