@@ -122,6 +122,10 @@ istio:
   serverName: ""
   # -- The ConfigMap, in the gateway's namespace, with the mesh's roots. Empty means `istio-ca-root-cert`.
   rootsConfigMap: ""
+  # -- The address at which istiod serves routes, if `istiod` is another CA's.
+  xds: ""
+  # -- istiod's name for this cluster, if it is not Kubernetes.
+  clusterID: ""
   # -- Istio's root namespace.
   namespace: istio-system
   # -- The mesh's trust domain.

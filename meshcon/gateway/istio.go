@@ -14,9 +14,13 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/admission"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/backend"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/controller"
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/httproute"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/istio"
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/registrar"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/router"
+	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 )
 
 // A certificate that an agent holds cannot be revoked, so its life is kept short.
@@ -33,6 +37,10 @@ type IstioConfig struct {
 	ServerName string
 	// RootsConfigMap, in the gateway's namespace, holds the mesh's roots. Empty means istio-ca-root-cert.
 	RootsConfigMap string
+	// XDS is the HOST:PORT at which istiod serves routes, if the CA is another's. Its certificate must name HOST.
+	XDS string
+	// ClusterID is istiod's name for this cluster. Empty means Kubernetes, as it does to Istio.
+	ClusterID string
 	// Namespace is Istio's root namespace.
 	Namespace   string
 	TrustDomain string
@@ -50,11 +58,11 @@ func (c IstioConfig) check() error {
 	if c.Istiod == "" {
 		return nil
 	}
-	host, port, err := net.SplitHostPort(c.Istiod)
-	number, errPort := strconv.ParseUint(port, 10, 16)
 	domain, errDomain := spiffeid.TrustDomainFromString(c.TrustDomain)
 	switch {
-	case errors.Join(err, errPort) != nil || host == "" || number == 0:
+	case c.XDS != "" && !isHostPort(c.XDS):
+		return fmt.Errorf("--istiod-xds %q is not an address: write HOST:PORT, such as istiod.istio-system.svc:15012", c.XDS)
+	case !isHostPort(c.Istiod):
 		return fmt.Errorf("--istiod %q is not an address: write HOST:PORT, such as istiod.istio-system.svc:15012", c.Istiod)
 	case !tunnel.IsLabel(c.Namespace):
 		return fmt.Errorf("--istio-namespace %q is not the name of a namespace", c.Namespace)
@@ -70,11 +78,18 @@ func (c IstioConfig) check() error {
 	return nil
 }
 
+func isHostPort(addr string) bool {
+	host, port, err := net.SplitHostPort(addr)
+	number, errPort := strconv.ParseUint(port, 10, 16)
+	return errors.Join(err, errPort) == nil && host != "" && number != 0
+}
+
 // An istioMember is all that the other parts need of Istio.
 type istioMember interface {
 	admission.MeshAuthority
 	backend.MeshClient
 	controller.EntryWriter
+	httproute.Mesh
 	router.MeshServer
 	Roots() string
 }
@@ -89,7 +104,7 @@ func newIstio(b *base, rootsChanged func()) (istioMember, error) {
 		c.ServerName = "istiod." + c.Namespace + ".svc"
 	}
 	member, err := istio.New(istio.Config{
-		Istiod: c.Istiod, ServerName: c.ServerName, RootsConfigMap: cmp.Or(c.RootsConfigMap, "istio-ca-root-cert"), RootNamespace: c.Namespace,
+		Istiod: c.Istiod, XDS: c.XDS, ServerName: c.ServerName, RootsConfigMap: cmp.Or(c.RootsConfigMap, "istio-ca-root-cert"), RootNamespace: c.Namespace,
 		TrustDomain: c.TrustDomain, ClusterDomain: b.cfg.clusterDomain(), CertificateLife: c.CertificateLife,
 		Home: b.cfg.Namespace, ServiceAccount: c.ServiceAccount, Self: b.self, Namespaces: b.source.Watched(),
 		Kubernetes: b.cfg.Kubernetes, Client: b.client, Mirror: b.mirror, RootsChanged: rootsChanged, Telemetry: b.telemetry, Log: b.log,
@@ -100,4 +115,19 @@ func newIstio(b *base, rootsChanged func()) (istioMember, error) {
 	b.early = append(b.early, member.Run)
 	b.closers = append(b.closers, member.Close)
 	return member, nil
+}
+
+// routeHTTP gives the router its proxy for workloads with spec.routing: Istio.
+func routeHTTP(b *base, r *router.Router, mesh istioMember, reporter *registrar.Reporter) {
+	if mesh == nil {
+		return
+	}
+	r.HTTP = httproute.New(httproute.Config{
+		Replica: b.self.Name, ClusterID: cmp.Or(b.cfg.Istio.ClusterID, "Kubernetes"), Mirror: b.mirror, Mesh: mesh, Dial: r.DialPooled,
+		Report: func(workload discovery.Key, problem *v1alpha1.RoutingProblem) {
+			reporter.Note(workload, func(entry *v1alpha1.GatewayStatus) { entry.Routing = problem })
+		},
+		Registry: b.telemetry.Registry, Log: b.log,
+	})
+	b.tasks = append(b.tasks, r.HTTP.Run)
 }

@@ -43,6 +43,7 @@ func newReplica(cfg Config, life *lifecycle) (*replica, error) {
 	if err != nil {
 		return nil, err
 	}
+	routeHTTP(b, paths.router, mesh, published.reporter)
 	cloudRun, err := newCloudRun(b, paths.roster, published.reporter)
 	if err != nil {
 		return nil, err

@@ -41,6 +41,12 @@
 {{- with $v.istio.rootsConfigMap }}
 - --istio-roots-configmap={{ . }}
 {{- end }}
+{{- with $v.istio.xds }}
+- --istiod-xds={{ . }}
+{{- end }}
+{{- with $v.istio.clusterID }}
+- {{ print "--istio-cluster-id=" . | quote }}
+{{- end }}
 - --istio-namespace={{ $v.istio.namespace }}
 - --trust-domain={{ $v.istio.trustDomain }}
 {{- end }}

@@ -104,6 +104,9 @@ type Credential struct {
 	chain       []*x509.Certificate
 }
 
+// Certificate is for a server that is known by a host name, and not by an identity.
+func (c *Credential) Certificate() tls.Certificate { return c.certificate }
+
 // Valid reports whether c, which may be nil, can be presented as this identity now.
 func (c *Credential) Valid(id Identity) bool {
 	return c != nil && c.Identity == id && time.Now().Before(c.Expires)

@@ -57,7 +57,7 @@ func Status(w *discovery.Workload, seen Observed) v1alpha1.RemoteWorkloadStatus 
 		conditions = []metav1.Condition{accepted(w, seen), ready(w, seen, status.ReadyInstances)}
 	}
 	if seen.Mesh != nil {
-		conditions = append(conditions, *seen.Mesh)
+		conditions = append(conditions, withRouting(*seen.Mesh, seen.Gateways))
 	} else {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionMesh)
 	}
@@ -66,6 +66,20 @@ func Status(w *discovery.Workload, seen Observed) v1alpha1.RemoteWorkloadStatus 
 		meta.SetStatusCondition(&status.Conditions, c)
 	}
 	return status
+}
+
+// withRouting adds to the Mesh condition what replicas have found in the routes that they follow.
+func withRouting(c metav1.Condition, gateways []v1alpha1.GatewayStatus) metav1.Condition {
+	for _, g := range gateways {
+		switch p := g.Routing; {
+		case p == nil || strings.Contains(c.Message, p.Message):
+		case c.Status == metav1.ConditionTrue:
+			c.Status, c.Reason, c.Message = metav1.ConditionFalse, p.Reason, p.Message
+		default:
+			c.Message += "; " + p.Message
+		}
+	}
+	return c
 }
 
 func deleting(condition string) metav1.Condition {

@@ -90,6 +90,8 @@ type Call struct {
 	Flows *datagram.Table
 	// Caller supplies the first bytes, which may be sent ahead of a backend's answer.
 	Caller *relay.Caller
+	// Pooled is set for a connection that will carry many callers' requests. It has no first bytes.
+	Pooled bool
 	// Abandoned, if set, ends when the caller has stopped waiting.
 	Abandoned context.Context
 }
@@ -108,7 +110,7 @@ type Backend struct {
 	Remote *route.Remote
 	// MTLS is whether the call carries the identity of [Call.As].
 	MTLS bool
-	// Current, which is set for UDP, reports whether a new call could still get this backend. Its answer
+	// Current, which is set for UDP and for a pooled call's instance, reports whether a new call could still get this backend. Its answer
 	// can change only with the slices of the route's Service, or with the roster.
 	Current func() bool
 	// NoTunnel is set, with an error, if the workload had no instance that could be asked.

@@ -69,7 +69,7 @@ func (s *search) tryWay(way *roster.Way, to destination) {
 	s.attempts++
 	s.tried = append(s.tried, way)
 	s.found.Name = way.Name
-	if to.port.Protocol == tunnel.UDP {
+	if to.port.Protocol == tunnel.UDP || s.call.Pooled {
 		s.found.Current = isCurrent(s.cfg.Roster, way, to)
 	}
 	stream, err := way.Open(s.ctx, tunnel.Inbound{Port: to.port, Caller: s.call.From})

@@ -135,7 +135,7 @@ func (s *search) takeSecured(secured net.Conn, refused *refusal.Error) {
 // caller's first bytes, unless a handshake must come first. If the backend may have used
 // some of them, the search is spent and the error is never a refusal.
 func (s *search) await(backend relay.Pending, secure *handshake) error {
-	if secure != nil || !s.cfg.Eager.Enter(s.call.holder()) {
+	if secure != nil || s.call.Pooled || !s.cfg.Eager.Enter(s.call.holder()) {
 		err := backend.Await(s.ctx)
 		if err != nil {
 			relay.Reset(backend)

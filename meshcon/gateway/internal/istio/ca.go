@@ -45,11 +45,7 @@ func (i *Istio) sign(ctx context.Context, id mtls.Identity, csr string) (chain s
 		return "", nil, err
 	}
 	// A connection for each request has no backoff to sit out after an outage, and no stale roots.
-	conn, err := grpc.NewClient("passthrough:///"+i.cfg.Istiod,
-		grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "tcp", addr)
-		}),
-		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: trust.Pool(), ServerName: i.cfg.ServerName, MinVersion: tls.VersionTLS12})))
+	conn, err := newClient(i.cfg.Istiod, &tls.Config{RootCAs: trust.Pool(), ServerName: i.cfg.ServerName, MinVersion: tls.VersionTLS12})
 	if err != nil {
 		return "", nil, fmt.Errorf("calling istiod at %s: %w", i.cfg.Istiod, err)
 	}
@@ -62,6 +58,14 @@ func (i *Istio) sign(ctx context.Context, id mtls.Identity, csr string) (chain s
 			i.cfg.Istiod, id, status.Convert(err).Message())
 	}
 	return strings.Join(reply.GetCertChain(), "\n"), trust, nil
+}
+
+// newClient never goes through a proxy that the environment names.
+func newClient(addr string, secure *tls.Config, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	dial := func(ctx context.Context, addr string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", addr)
+	}
+	return grpc.NewClient("passthrough:///"+addr, append(opts, grpc.WithContextDialer(dial), grpc.WithTransportCredentials(credentials.NewTLS(secure)))...)
 }
 
 func (i *Istio) token(ctx context.Context, id mtls.Identity) (string, error) {

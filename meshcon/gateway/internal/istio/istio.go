@@ -38,6 +38,8 @@ type Config struct {
 	Istiod, ServerName string
 	// RootsConfigMap, in Home, holds the mesh's roots.
 	RootsConfigMap string
+	// XDS is where routes come from, if not from Istiod.
+	XDS string
 	// RootNamespace holds the policies for the whole mesh.
 	RootNamespace              string
 	TrustDomain, ClusterDomain string

@@ -46,12 +46,17 @@ func (c *call) record(found backend.Backend) {
 	c.Backend, c.Identity = found.Name, cmp.Or(c.Identity, found.Identity)
 }
 
-// connect finds a backend on a route, and adds the rules that depend on which one it is.
 func (r *Router) connect(c *call, to route.Route, req backend.Call) (net.Conn, error) {
+	found, err := r.connectBackend(c, to, req)
+	return found.Conn, err
+}
+
+// connectBackend finds a backend on a route, and adds the rules that depend on which one it is.
+func (r *Router) connectBackend(c *call, to route.Route, req backend.Call) (backend.Backend, error) {
 	found, err := r.Backends.Connect(c.ctx, to, req)
 	c.record(found)
 	if err != nil {
-		return nil, err
+		return backend.Backend{}, err
 	}
 	var refused *refusal.Error
 	behind := []discovery.Key{to.Service.Key}
@@ -64,12 +69,12 @@ func (r *Router) connect(c *call, to route.Route, req backend.Call) (net.Conn, e
 	}
 	if refused == nil {
 		r.superviseFlow(c, found, behind...)
-		return found.Conn, nil
+		return found, nil
 	}
 	relay.Reset(found.Conn)
 	if c.caller.Sent() {
 		// The backend may have read those bytes. Return a plain error, since a refusal would let the caller retry.
-		return nil, errors.New("forbidden while it connected: " + refused.Error())
+		return backend.Backend{}, errors.New("forbidden while it connected: " + refused.Error())
 	}
-	return nil, refused
+	return backend.Backend{}, refused
 }

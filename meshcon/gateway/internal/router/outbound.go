@@ -28,8 +28,16 @@ func (r *Router) Outbound(workload discovery.Key, from *roster.Way, stream tunne
 	})
 	defer r.end(c)
 	c.origin = route.Origin{Namespace: workload.Namespace}
-	conn, err := r.connectOutbound(c, stream)
-	r.answer(c, stream, conn, err)
+	caller := r.Mirror.Workload(workload)
+	switch d, refused := r.permit(c, caller, stream.Request()); {
+	case refused != nil:
+		r.answer(c, stream, nil, refused)
+	case r.HTTP != nil && r.HTTP.Takes(caller, d):
+		r.serveHTTP(c, caller, d, stream)
+	default:
+		conn, err := r.connectOutbound(c, caller, d, stream)
+		r.answer(c, stream, conn, err)
+	}
 }
 
 // lookup leaves no trace in the telemetry, since a resolver tries many names that nobody means to call.
@@ -43,12 +51,7 @@ func (r *Router) lookup(workload discovery.Key, name string, stream tunnel.Strea
 	_ = stream.Close()
 }
 
-func (r *Router) connectOutbound(c *call, stream tunnel.Stream) (net.Conn, error) {
-	caller := r.Mirror.Workload(c.Workload)
-	d, refused := r.permit(c, caller, stream.Request())
-	if refused != nil {
-		return nil, refused
-	}
+func (r *Router) connectOutbound(c *call, caller *discovery.Workload, d route.Destination, stream tunnel.Stream) (net.Conn, error) {
 	req := c.request(d.Service)
 	req.Abandoned = stream.Context()
 	if c.Protocol == tunnel.UDP {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/backend"
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/httproute"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/quota"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/roster"
@@ -54,7 +55,9 @@ type Config struct {
 	// Budget bounds the bytes that HBONE connections hold for slow readers.
 	Budget *hbone.Budget
 	// Mesh is nil without Istio.
-	Mesh      MeshServer
+	Mesh MeshServer
+	// HTTP is nil without Istio. It dials through the Router, so it is set afterwards, before the first call.
+	HTTP      *httproute.Proxy
 	Telemetry *telemetry.Telemetry
 }
 
@@ -106,8 +109,13 @@ func New(cfg Config) *Router {
 	return r
 }
 
-// Retire sends away the callers that would otherwise stay: those of HBONE, which pool their connections, and UDP flows.
-func (r *Router) Retire() { r.retire() }
+// Retire sends away the callers that would otherwise stay: those of HBONE and of routed HTTP, which keep their connections, and UDP flows.
+func (r *Router) Retire() {
+	r.retire()
+	if r.HTTP != nil {
+		r.HTTP.Retire()
+	}
+}
 
 // AwaitIdle reports whether the last connection ended before ctx did.
 func (r *Router) AwaitIdle(ctx context.Context) bool {

@@ -40,12 +40,18 @@ func (d *Doctor) checkIdentity(p *patient) []Finding {
 // checkIstio reports what else the gateway has found among Istio's objects, and looks for the entry.
 func (d *Doctor) checkIstio(ctx context.Context, p *patient, published bool) []Finding {
 	var findings []Finding
-	if c := p.meshCondition(); c != nil && c.Status == metav1.ConditionFalse && c.Reason != v1alpha1.ReasonNoToken && c.Reason != v1alpha1.ReasonNoCertificate {
-		verdict := failure
-		if c.Reason == v1alpha1.ReasonSharedEndpoint { // calls work, and a mesh without sidecars is not affected
-			verdict = warning
-		}
-		findings = append(findings, verdict("%s: %s", c.Reason, c.Message).fix("change the object named there, or %s", p.editCommand()))
+	switch c := p.meshCondition(); {
+	case c == nil || c.Reason == v1alpha1.ReasonNoToken || c.Reason == v1alpha1.ReasonNoCertificate:
+	case c.Status == metav1.ConditionTrue && p.Spec.Routing == v1alpha1.RoutingIstio:
+		findings = append(findings, ok("Istio's routes are applied in full, for the Services that it has lately called"))
+	case c.Reason == v1alpha1.ReasonNoRoutes:
+		findings = append(findings, failure("%s: %s", c.Reason, c.Message).fix("check the chart's istio.istiod, and istio.xds if that is another CA"))
+	case c.Reason == v1alpha1.ReasonRouteNotApplied:
+		findings = append(findings, warning("%s: %s", c.Reason, c.Message).fix("change the object named there, or give the Service a waypoint, which applies all of Istio's rules"))
+	case c.Reason == v1alpha1.ReasonSharedEndpoint: // calls work, and a mesh without sidecars is not affected
+		findings = append(findings, warning("%s: %s", c.Reason, c.Message).fix("change the object named there, or %s", p.editCommand()))
+	case c.Status == metav1.ConditionFalse:
+		findings = append(findings, failure("%s: %s", c.Reason, c.Message).fix("change the object named there, or %s", p.editCommand()))
 	}
 	if !p.InMesh() {
 		return findings

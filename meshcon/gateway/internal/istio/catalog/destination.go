@@ -72,6 +72,26 @@ func (c *Catalog) Subset(service discovery.Key, name string) (labels.Set, bool) 
 	return nil, false
 }
 
+// TrafficPolicies returns those that a sidecar with these labels would use for a Service or its subset, by the names of their rules.
+func (c *Catalog) TrafficPolicies(namespace string, caller labels.Set, service discovery.Key, subset string) map[string][]*networkingapi.TrafficPolicy {
+	rules := slices.DeleteFunc(c.rulesIn(namespace, service), func(d destination) bool {
+		return !labels.SelectorFromValidatedSet(d.spec.GetWorkloadSelector().GetMatchLabels()).Matches(caller)
+	})
+	if len(rules) == 0 {
+		rules = c.sharedRules(service)
+	}
+	policies := map[string][]*networkingapi.TrafficPolicy{}
+	for _, d := range rules {
+		policies[d.name] = append(policies[d.name], d.spec.GetTrafficPolicy())
+		for _, s := range d.spec.GetSubsets() {
+			if s.GetName() == subset {
+				policies[d.name] = append(policies[d.name], s.GetTrafficPolicy())
+			}
+		}
+	}
+	return policies
+}
+
 // ForcedTLS names a DestinationRule that makes some sidecars call a Service port
 // in one of these modes, whatever the endpoint speaks.
 func (c *Catalog) ForcedTLS(service discovery.Key, port uint16, workload labels.Set, modes ...networkingapi.ClientTLSSettings_TLSmode) string {

@@ -1,0 +1,192 @@
+package httproute
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/quota"
+)
+
+// chunkSize is the most that is read of a body ahead of its backend.
+const chunkSize = 32 << 10
+
+var errAttemptOver = errors.New("the attempt has ended")
+
+// A body streams a request's body to one attempt at a time. While there is room it keeps what has passed, for a retry or a
+// mirror. It reads on a goroutine of its own, so that an attempt can end while the caller is silent. A nil one is empty.
+type body struct {
+	source io.Reader
+	left   int64 // of the source, or negative if that is unknown
+	room   *quota.Quota
+	holder quota.Holder
+
+	mu      sync.Mutex
+	changed sync.Cond
+	chunk   []byte
+	// held follows the dropped bytes, and ends with the last that were read.
+	held    []byte
+	dropped int
+	err     error // of the source
+	reading bool
+	reader  *bodyReader // the current attempt's
+	// The body is kept for as long as one of these wants it.
+	forRetry, forMirror bool
+	blocks              int
+	atEnd               []func()
+}
+
+// newBody takes a length of -1 if that is unknown.
+func newBody(source io.Reader, length int64, room *quota.Quota, holder quota.Holder, forRetry, forMirror bool) *body {
+	fits := length <= maxKeptBody
+	b := &body{source: source, left: length, room: room, holder: holder, forRetry: forRetry && fits, forMirror: forMirror && fits}
+	b.chunk = make([]byte, cmp.Or(min(max(length, 0), chunkSize), chunkSize))
+	b.changed.L, b.reader = &b.mu, &bodyReader{body: b}
+	return b
+}
+
+// current returns what the next attempt is to send.
+func (b *body) current() io.ReadCloser {
+	if b == nil {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.reader
+}
+
+// rewind ends the current attempt's reading, and lets the next start at the beginning. If that is gone it does nothing, and reports false.
+func (b *body) rewind() bool {
+	if b == nil {
+		return true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.dropped > 0 || b.err != nil && !errors.Is(b.err, io.EOF) {
+		return false
+	}
+	b.reader.closed, b.reader = true, &bodyReader{body: b}
+	b.changed.Broadcast()
+	return true
+}
+
+// whenRead calls f, which must not block, once the caller has sent all.
+func (b *body) whenRead(f func()) {
+	if b != nil {
+		b.mu.Lock()
+		waiting := b.err == nil
+		if waiting {
+			b.atEnd = append(b.atEnd, f)
+		}
+		b.mu.Unlock()
+		if waiting {
+			return
+		}
+	}
+	f()
+}
+
+// whole returns all of a body that has been read, if it was kept for a mirror. It is then kept for that no longer.
+func (b *body) whole() (_ []byte, ok bool) {
+	if b == nil {
+		return nil, true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	ok = b.forMirror && errors.Is(b.err, io.EOF)
+	b.keep(b.forRetry, false)
+	return b.held, ok
+}
+
+// settle says that there will be no retry, and with over that there will be no mirror either.
+func (b *body) settle(over bool) {
+	if b != nil {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.keep(false, b.forMirror && !over)
+	}
+}
+
+// keep needs the lock.
+func (b *body) keep(forRetry, forMirror bool) {
+	b.forRetry, b.forMirror = forRetry, forMirror
+	for ; !b.keeping() && b.blocks > 0; b.blocks-- {
+		b.room.Leave(b.holder)
+	}
+}
+
+func (b *body) keeping() bool { return b.forRetry || b.forMirror }
+
+// fill reads one chunk.
+func (b *body) fill() {
+	n, err := b.source.Read(b.chunk)
+	if b.left -= int64(n); b.left == 0 && err == nil {
+		_, err = b.source.Read(make([]byte, 1)) // a backend that knows the length may answer before anyone has read the end
+	}
+	b.mu.Lock()
+	for size := len(b.held) + n; b.keeping() && size > b.blocks*blockSize; {
+		if size <= maxKeptBody && b.room.Enter(b.holder) {
+			b.blocks++
+		} else {
+			b.keep(false, false)
+		}
+	}
+	if len(b.held) == 0 && !b.keeping() {
+		b.held = b.chunk[:n] // it is dropped before the next read
+	} else {
+		b.held = append(b.held, b.chunk[:n]...)
+	}
+	b.err = err
+	if err != nil {
+		// These run before the end is passed on, so before an answer that waits for it can end the request.
+		atEnd := b.atEnd
+		b.mu.Unlock()
+		for _, f := range atEnd {
+			f()
+		}
+		b.mu.Lock()
+	}
+	b.reading = false
+	b.changed.Broadcast()
+	b.mu.Unlock()
+}
+
+// A bodyReader is one attempt's. Its Close ends a Read that waits, as net/http expects.
+type bodyReader struct {
+	*body
+	offset int
+	closed bool
+}
+
+func (r *bodyReader) Read(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for !r.closed {
+		switch unread := r.held[r.offset-r.dropped:]; {
+		case len(unread) > 0:
+			n := copy(p, unread)
+			r.offset += n
+			return n, nil
+		case r.reading:
+		case r.err != nil:
+			return 0, r.err
+		default:
+			if !r.keeping() {
+				r.held, r.dropped = nil, r.offset
+			}
+			r.reading = true
+			go r.fill()
+		}
+		r.changed.Wait()
+	}
+	return 0, errAttemptOver
+}
+
+func (r *bodyReader) Close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closed = true
+	r.changed.Broadcast()
+	return nil
+}
