@@ -28,7 +28,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.Options{Tools: mesh.Tools, Release: true, Setup: func(l *lab.Lab) { istiod = mesh.StartIstiod(l) }})
+	lab.Main(m, lab.Options{Tools: append(mesh.Tools, "curl"), Release: true, Setup: func(l *lab.Lab) { istiod = mesh.StartIstiod(l) }})
 }
 
 const httpPort = `ports: [{name: http, port: 80}]`

@@ -15,7 +15,10 @@ type Envoy struct {
 	*lab.Process
 	// Quiet leaves the access log out of the listeners that are added afterwards.
 	Quiet bool
+	// Workers is its number of threads, if more than one.
+	Workers int
 
+	bootstrap           string // fields beside the static resources
 	mesh                *Mesh
 	host                *lab.Host
 	identity            *Identity
@@ -29,13 +32,11 @@ func (m *Mesh) Envoy(host *lab.Host, id *Identity) *Envoy {
 
 // Forward returns a local address whose connections Envoy carries to an endpoint.
 func (e *Envoy) Forward(to Endpoint) (addr string) {
-	options := fmt.Sprintf(`transport_socket: {name: tls, typed_config: {"@type": %sUpstreamTlsContext, sni: %q, common_tls_context: %s}},`,
-		tlsTypes, to.ServerName, e.tls(to.ALPN, to.Identities))
+	options := e.clientTLS(to)
 	tunnel := ""
 	if to.Authority != "" {
 		tunnel = fmt.Sprintf(`tunneling_config: {hostname: %q},`, to.Authority)
-		options += `typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {
-			"@type": ` + typePrefix + `envoy.extensions.upstreams.http.v3.HttpProtocolOptions, explicit_http_config: {http2_protocol_options: {}}}},`
+		options += http2Options
 	}
 	addr = e.mesh.Loopback()
 	e.listen(addr, fmt.Sprintf(`{filters: [%s]}`, tcpProxy(e.cluster(to.Addr, options), tunnel, "")))
@@ -79,12 +80,15 @@ func (e *Envoy) ServeHBONE(addr, authority, backend string) {
 // Start starts Envoy, and waits until it listens.
 func (e *Envoy) Start() *Envoy {
 	e.mesh.t.Helper()
-	config := fmt.Sprintf("{static_resources: {listeners: [%s], clusters: [%s]}}", strings.Join(e.listeners, ",\n"), strings.Join(e.clusters, ",\n"))
+	config := fmt.Sprintf("{%s static_resources: {listeners: [%s], clusters: [%s]}}", e.bootstrap, strings.Join(e.listeners, ",\n"), strings.Join(e.clusters, ",\n"))
 	e.Process = e.host.Command("envoy", "--config-path", e.mesh.File("envoy.yaml", strings.ReplaceAll(config, "\t", " ")),
-		"--concurrency", "1", "--disable-hot-restart", "--file-flush-interval-msec", "100")
+		"--concurrency", fmt.Sprint(max(e.Workers, 1)), "--disable-hot-restart", "--file-flush-interval-msec", "100")
 	e.Process.Start().WaitLog("starting main dispatch loop")
 	return e
 }
+
+const http2Options = `typed_extension_protocol_options: {envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {
+			"@type": ` + typePrefix + `envoy.extensions.upstreams.http.v3.HttpProtocolOptions, explicit_http_config: {http2_protocol_options: {}}}},`
 
 const tlsTypes = typePrefix + "envoy.extensions.transport_sockets.tls.v3."
 
@@ -100,6 +104,11 @@ func (e *Envoy) tls(alpn, peers []string) string {
 		tls_certificates: [{certificate_chain: {filename: %q}, private_key: {filename: %q}}],
 		validation_context: {trusted_ca: {filename: %q}, match_typed_subject_alt_names: [%s]}}`,
 		list(alpn), e.identity.CertFile, e.identity.KeyFile, e.identity.RootFile, matchers)
+}
+
+func (e *Envoy) clientTLS(to Endpoint) string {
+	return fmt.Sprintf(`transport_socket: {name: tls, typed_config: {"@type": %sUpstreamTlsContext, sni: %q, common_tls_context: %s}},`,
+		tlsTypes, to.ServerName, e.tls(to.ALPN, to.Identities))
 }
 
 func (e *Envoy) serverTLS(alpn []string) string {

@@ -67,6 +67,13 @@ func InstallCRDs(l *lab.Lab) {
 	l.ApplyFiles("", filepath.Join(strings.TrimSpace(string(dir)), "kubernetes", "customresourcedefinitions.gen.yaml"))
 }
 
+// InstallHTTPRoutes applies the Gateway API's CRD for them, from the module that istiod is built with.
+func InstallHTTPRoutes(l *lab.Lab) {
+	dir, err := exec.Command("go", "-C", filepath.Join(l.Checkout, "tools", "istiod"), "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output()
+	l.Must(err)
+	l.ApplyFiles("", filepath.Join(strings.TrimSpace(string(dir)), "config", "crd", "standard", "gateway.networking.k8s.io_httproutes.yaml"))
+}
+
 // StartIstiod installs the CRDs, starts istiod as a Pod behind its Service, and waits until it is ready.
 func StartIstiod(l *lab.Lab) *Istiod {
 	InstallCRDs(l)

@@ -109,10 +109,10 @@ func (c *conn) review(w *discovery.Workload) {
 	}
 	bytes := c.sent.Load() + c.received.Load()
 	c.quiet++
-	if !c.leaving.Load() || c.busy.Load() > 0 || bytes != c.bytesSeen {
+	if c.busy.Load() > 0 || bytes != c.bytesSeen {
 		c.bytesSeen, c.quiet = bytes, 0
 	}
-	if c.quiet > quietSweeps {
+	if c.leaving.Load() && c.quiet >= quietSweeps {
 		_ = c.Close()
 	}
 }

@@ -85,11 +85,11 @@ func (c *caller) checkTable(w *discovery.Workload, dialled rules.Cluster, table 
 	for _, text := range table.Unapplied {
 		found.add(v1alpha1.ReasonRouteNotApplied, "%s", text)
 	}
-	for _, cluster := range table.Clusters {
+	for cluster, source := range table.Clusters {
 		endpoints := c.routes.Known(cluster)
 		to, refused := c.judge(cluster, endpoints)
 		if refused != nil {
-			found.add(v1alpha1.ReasonRouteRefused, "%s leads to %s, but %v", cmp.Or(sources, "a route"), cluster, refused)
+			found.add(v1alpha1.ReasonRouteRefused, "%s leads to %s, but %v", source, cluster, refused)
 			continue
 		}
 		if endpoints != nil && len(endpoints.Unapplied) > 0 {

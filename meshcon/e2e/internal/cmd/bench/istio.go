@@ -16,7 +16,7 @@ import (
 // istio measures a workload in the mesh, with certificates from a real istiod. The caller does its
 // proxy's mTLS itself, so it takes more of the machine than on the plain path.
 func (b *bench) istio() {
-	istiod := mesh.StartIstiod(b.Lab)
+	istiod := b.startIstiod()
 	defer istiod.Kill()
 	m := istiod.For(b.T())
 	b.intoWorkload(m)
@@ -121,4 +121,15 @@ func asZtunnel(c mesh.Caller, namespace, addr string) func() (net.Conn, error) {
 		}
 		return pooled.Open(hbone.Request{Authority: to.Authority})
 	}
+}
+
+// startIstiod starts it for one suite, which must kill it, so that it takes no time from the others.
+func (b *bench) startIstiod() *mesh.Istiod {
+	if b.istiod == nil {
+		b.istiod = mesh.StartIstiod(b.Lab)
+	} else {
+		b.istiod.Start()
+		b.istiod.WaitReady(b.Lab)
+	}
+	return b.istiod
 }

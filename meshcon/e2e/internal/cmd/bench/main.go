@@ -35,7 +35,8 @@ type bench struct {
 	options
 	self    string // this program, which also plays the backend, the link and crowds of agents
 	backend *lab.Pod
-	shop    string // the namespace
+	istiod  *mesh.Istiod // once a suite has started it
+	shop    string       // the namespace
 }
 
 var suites = []struct {
@@ -50,6 +51,7 @@ var suites = []struct {
 	{"idle", (*bench).idle},
 	{"sni", (*bench).sni},
 	{"istio", (*bench).istio},
+	{"routing", (*bench).routing},
 	{"connect", (*bench).connect},
 	{"size", (*bench).size},
 	// These come last, since they leave the API server with much to hold.
@@ -62,13 +64,16 @@ func main() {
 	if len(os.Args) > 2 && os.Args[1] == "serve" {
 		log.Fatal(serve(os.Args[2], os.Args[3:]))
 	}
+	if len(os.Args) == 4 && os.Args[1] == "web" {
+		log.Fatal(serveWeb(os.Args[2], os.Args[3]))
+	}
 	if len(os.Args) == 2 && os.Args[1] == "crowd" {
 		log.Fatal(runCrowd(os.Stdin))
 	}
 	opts := parseFlags()
 	// With no kube-proxy there is no connection tracking either, which would tax every path alike.
 	cluster := lab.Options{NoKubeProxy: true, Tools: []string{"helm", "haproxy", "ssh", "ssh-keygen", "sshd", "nginx"}}
-	if opts.suites.MatchString("istio") {
+	if opts.suites.MatchString("istio") || opts.suites.MatchString("routing") {
 		cluster.Tools = append(cluster.Tools, mesh.Tools...)
 	}
 	lab.Run(cluster, func(l *lab.Lab) {

@@ -122,7 +122,7 @@ func (c *compiler) forward(in *routev3.RouteAction, m match) *Forward {
 
 func (c *compiler) cluster(name string) Cluster {
 	cluster := ParseCluster(name)
-	c.Clusters = appendNew(c.Clusters, cluster)
+	c.Clusters[cluster] = c.source
 	return cluster
 }
 

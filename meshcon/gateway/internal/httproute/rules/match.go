@@ -3,6 +3,7 @@ package rules
 import (
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -85,15 +86,15 @@ func (c *compiler) headerTest(in *routev3.HeaderMatcher) func(*Request) bool {
 	name, invert := http.CanonicalHeaderKey(in.GetName()), in.GetInvertMatch()
 	if in.GetStringMatch() == nil {
 		wanted := in.GetPresentMatch() || in.GetHeaderMatchSpecifier() == nil
-		return func(r *Request) bool {
-			_, present := r.header(name)
-			return (present == wanted) != invert
-		}
+		return func(r *Request) bool { return (len(r.header(name)) > 0) == wanted != invert }
 	}
 	test, missingIsEmpty := c.stringTest(in.GetStringMatch()), in.GetTreatMissingHeaderAsEmpty()
 	return func(r *Request) bool {
-		value, present := r.header(name)
-		return (present || missingIsEmpty) && test(value) != invert
+		values := r.header(name)
+		if len(values) == 0 {
+			return missingIsEmpty && test("") != invert
+		}
+		return slices.ContainsFunc(values, test) != invert // since 1.39, Envoy does not join them
 	}
 }
 

@@ -71,20 +71,19 @@ func decodeUnreserved(path string) string {
 	return out.String()
 }
 
-// header returns all values of a header, or of a pseudo-header, as one. The name is in net/http's form.
-func (r *Request) header(name string) (value string, present bool) {
+// header returns the values of a header, or of a pseudo-header. The name is in net/http's form.
+func (r *Request) header(name string) []string {
 	switch name {
 	case ":method":
-		return r.Method, true
+		return []string{r.Method}
 	case ":authority", "Host":
-		return r.Host, true
+		return []string{r.Host}
 	case ":path":
-		return r.Path + r.Query, true
+		return []string{r.Path + r.Query}
 	case ":scheme":
-		return "http", true
+		return []string{"http"}
 	}
-	values := r.Header[name]
-	return strings.Join(values, ","), len(values) > 0
+	return r.Header[name]
 }
 
 // parameter returns the first value of a query parameter. Envoy decodes neither name nor value.

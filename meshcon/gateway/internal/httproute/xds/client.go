@@ -222,7 +222,7 @@ func (c *Client) followClusters() {
 	wanted := map[rules.Cluster]bool{}
 	for _, s := range c.subscriptions {
 		if s.table != nil {
-			for _, name := range s.table.Clusters {
+			for name := range s.table.Clusters {
 				wanted[name] = true
 			}
 		}
