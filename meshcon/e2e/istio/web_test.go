@@ -53,6 +53,7 @@ func (b *web) answer(w http.ResponseWriter, r *http.Request, name string) {
 	if r.Header.Get("Upgrade") == "websocket" {
 		if socket, err := websocket.Accept(w, r, nil); err == nil {
 			conn := websocket.NetConn(r.Context(), socket, websocket.MessageBinary)
+			defer conn.Close()
 			_, _ = io.Copy(conn, conn)
 		}
 		return

@@ -21,6 +21,9 @@ import (
 // uploadGrace is how long an HTTP/1 caller that has its answer may stay silent in mid-upload.
 const uploadGrace = 5 * time.Second
 
+// flushInterval is how long a part of an answer may wait for more, if the length is known. Any other is passed on at once.
+const flushInterval = 20 * time.Millisecond
+
 // A Proxy is an httputil.ReverseProxy that is fit for gRPC and other duplex traffic.
 type Proxy struct {
 	// Rewrite says where a request goes.
@@ -62,7 +65,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				p.Failed(w, r, err)
 			}
 		},
-		Transport: p.Transport, BufferPool: &buffers, ErrorLog: quiet,
+		Transport: p.Transport, BufferPool: &buffers, ErrorLog: quiet, FlushInterval: flushInterval,
 	}
 	resetIfAborted(control, func() { proxy.ServeHTTP(w, r) })
 

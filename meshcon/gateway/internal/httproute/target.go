@@ -172,9 +172,11 @@ func addressesOf(mirror *discovery.Mirror, remote route.Remote) (addrs []netip.A
 			addrs, ready = append(addrs, netip.AddrPortFrom(s.Endpoints[0].Addr, s.Ports[i].Port)), ready || s.Endpoints[0].Ready
 		}
 	}
-	if entry := mirror.EntryServiceOf(remote.Workload.Key); entry != nil && len(entry.ClusterIPs) > 0 {
-		for _, p := range entry.Ports {
-			addrs = append(addrs, netip.AddrPortFrom(entry.ClusterIPs[0], p.Port))
+	for _, entry := range mirror.EntryServicesOf(remote.Workload.Key) {
+		for _, ip := range entry.ClusterIPs {
+			for _, p := range entry.Ports {
+				addrs = append(addrs, netip.AddrPortFrom(ip, p.Port))
+			}
 		}
 	}
 	return addrs, ready

@@ -29,6 +29,8 @@ const (
 	maxClusters = 2048
 	// idleLimit is how long routes are followed after their last use.
 	idleLimit = 10 * time.Minute
+	// clusterGrace is how long a cluster is followed when no route leads there, for the requests that were matched earlier.
+	clusterGrace = time.Minute
 	// answerWait is how long a request is held for istiod's first answer.
 	answerWait = 5 * time.Second
 )
@@ -63,6 +65,7 @@ type subscription struct {
 }
 
 type cluster struct {
+	wanted time.Time // when that was last so
 	// defined is whether istiod's last list of clusters had it.
 	defined   bool
 	unapplied []string
@@ -109,7 +112,6 @@ func (c *Client) Follow(dialled rules.Cluster) *rules.Table {
 			delete(c.subscriptions, slices.MinFunc(slices.Collect(maps.Keys(c.subscriptions)), func(a, b rules.Cluster) int {
 				return c.subscriptions[a].used.Compare(c.subscriptions[b].used)
 			}))
-			c.followClusters()
 		}
 		s = &subscription{}
 		c.subscriptions[dialled] = s
@@ -138,9 +140,12 @@ func (c *Client) Known(name rules.Cluster) *Endpoints {
 // Endpoints is Known, with a wait for the first answer.
 func (c *Client) Endpoints(ctx context.Context, name rules.Cluster) (*Endpoints, error) {
 	c.mu.Lock()
-	followed := c.clusters[name] != nil
+	have := c.clusters[name]
+	if have == nil {
+		have = c.followCluster(name)
+	}
 	c.mu.Unlock()
-	if !followed {
+	if have == nil {
 		return nil, fmt.Errorf("it is beyond the %d destinations that are followed for a workload", maxClusters)
 	}
 	return await(ctx, c, func() *Endpoints { return c.Known(name) })
@@ -212,31 +217,40 @@ func (c *Client) EndIdle() {
 	})
 	if len(c.subscriptions) < before {
 		c.routeChanges++
-		c.followClusters()
 		wake.Nudge(c.nudge)
+	}
+
+	c.followClusters()
+	for name, have := range c.clusters {
+		if time.Since(have.wanted) > clusterGrace {
+			delete(c.clusters, name)
+			c.clusterChanges++
+			wake.Nudge(c.nudge)
+		}
 	}
 }
 
-// followClusters makes the clusters those that the routes lead to. It needs the lock.
+// followClusters follows all that the routes lead to. It needs the lock.
 func (c *Client) followClusters() {
-	wanted := map[rules.Cluster]bool{}
 	for _, s := range c.subscriptions {
 		if s.table != nil {
 			for name := range s.table.Clusters {
-				wanted[name] = true
+				c.followCluster(name)
 			}
 		}
 	}
-	for name := range c.clusters {
-		if !wanted[name] {
-			delete(c.clusters, name)
-			c.clusterChanges++
+}
+
+// followCluster returns nil if there is no room. It needs the lock.
+func (c *Client) followCluster(name rules.Cluster) *cluster {
+	if c.clusters[name] == nil {
+		if len(c.clusters) >= maxClusters {
+			return nil
 		}
+		c.clusters[name] = &cluster{}
+		c.clusterChanges++
+		wake.Nudge(c.nudge)
 	}
-	for name := range wanted {
-		if c.clusters[name] == nil && len(c.clusters) < maxClusters {
-			c.clusters[name] = &cluster{}
-			c.clusterChanges++
-		}
-	}
+	c.clusters[name].wanted = time.Now()
+	return c.clusters[name]
 }

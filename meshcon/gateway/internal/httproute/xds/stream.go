@@ -1,6 +1,7 @@
 package xds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,10 +90,11 @@ type stream struct {
 	answered bool
 }
 
-func (s *stream) run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	silence := time.AfterFunc(silenceLimit, cancel)
+func (s *stream) run(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer func() { err = cmp.Or(context.Cause(ctx), err) }()
+	silence := time.AfterFunc(silenceLimit, func() { cancel(fmt.Errorf("it has not answered in %v", silenceLimit)) })
 	defer silence.Stop()
 	conn, err := s.istiod.DialXDS(ctx, s.node.account())
 	if err != nil {
