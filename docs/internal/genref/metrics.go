@@ -28,7 +28,8 @@ var (
 
 func metrics(p *page) error {
 	p.block("## Metrics")
-	p.block("The gateway serves `/metrics` on its health port, and the agent on `--health-addr`. Both add the usual `go_` and `process_` series.")
+	p.block("The gateway serves `/metrics` on its health port, and the agent on `--health-addr`. Both add the usual `go_` and `process_` series. " +
+		"The gateway also serves [Istio's request metrics](routing.md#metrics) for routed calls.")
 	for _, program := range []string{"gateway", "agent"} {
 		prefix := "meshcon_" + program + "_"
 		found, err := findMetrics("meshcon/"+program, prefix)
@@ -56,7 +57,7 @@ func findMetrics(root, prefix string) (map[string]metric, error) {
 		}
 		ast.Inspect(file, func(node ast.Node) bool {
 			if call, ok := node.(*ast.CallExpr); ok {
-				if name, m, ok := declaredBy(call, file); ok {
+				if name, m, ok := declaredBy(call, file); ok && !strings.HasPrefix(name, "istio_") {
 					found[strings.TrimPrefix(name, prefix)] = m
 				}
 			}

@@ -51,13 +51,20 @@ func TestAStreamThatAServerTurnsAwayUnreadIsRetried(t *testing.T) {
 		test(t, istioRetries, func(t *testing.T, r *rig) {
 			var streams atomic.Int32
 			r.deploy("grpc", func(conn net.Conn) {
-				frames := http2.NewFramer(conn, conn)
-				_, err := io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
-				for err = errors.Join(err, frames.WriteSettings()); err == nil; {
-					var frame http2.Frame
-					if frame, err = frames.ReadFrame(); err == nil && frame.Header().Type == http2.FrameHeaders {
+				// The pipe has no buffer, so reading must go on beside writing.
+				frames, opened := http2.NewFramer(conn, conn), make(chan uint32, 10)
+				defer close(opened)
+				go func() {
+					_ = frames.WriteSettings() // a failure shows in the count
+					for id := range opened {
+						_ = turnAway(frames, id)
+					}
+				}()
+				_, _ = io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
+				for frame, err := frames.ReadFrame(); err == nil; frame, err = frames.ReadFrame() {
+					if frame.Header().Type == http2.FrameHeaders {
 						streams.Add(1)
-						err = turnAway(frames, frame.Header().StreamID)
+						opened <- frame.Header().StreamID
 					}
 				}
 			})

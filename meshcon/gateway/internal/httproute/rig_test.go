@@ -13,6 +13,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	networkingapi "istio.io/api/networking/v1"
@@ -195,6 +196,7 @@ func (c *client) send(text string) *client {
 // expect reads an answer, whose status and body must begin with want. It reports whether that asks to close the connection.
 func (c *client) expect(want string) (closing bool) {
 	c.t.Helper()
+	_ = c.SetReadDeadline(time.Now().Add(time.Minute))
 	resp, err := http.ReadResponse(c.in, nil)
 	if err != nil {
 		c.t.Fatal(err)

@@ -3,6 +3,7 @@ package rules
 import (
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -26,15 +27,18 @@ func NewRequest(r *http.Request) Request {
 	return Request{Method: r.Method, Host: r.Host, Path: normalise(path), Query: target[len(path):], Header: r.Header}
 }
 
-// URL returns one that net/http sends exactly as the path and the query are written.
+// URL returns one that net/http sends as the path and the query are written.
 func (r *Request) URL() *url.URL {
 	u := &url.URL{Scheme: "http", Host: r.Host, Opaque: r.Path, RawQuery: strings.TrimPrefix(r.Query, "?"), ForceQuery: r.Query == "?"}
-	if strings.HasPrefix(r.Path, "//") { // which it would take for a host
-		u.Opaque, u.RawPath = "", r.Path
+	if strings.HasPrefix(r.Path, "//") {
+		// It would take this for a host. And if a raw path needs one escape it encodes all afresh, which turns %2F into a slash.
+		u.Opaque, u.RawPath = "", needsEscape.ReplaceAllStringFunc(r.Path, url.PathEscape)
 		u.Path, _ = url.PathUnescape(r.Path) // the server has refused any bad escape
 	}
 	return u
 }
+
+var needsEscape = regexp.MustCompile(`[^-\w.~!$&'()*+,;=:@[\]%/]`)
 
 // normalise decodes the characters that need no escape, turns backslashes into slashes, and resolves dot segments.
 func normalise(path string) string {
