@@ -13,8 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"golang.org/x/net/http2"
-
+	"github.com/meshcon/meshcon/meshcon/internal/listen"
 	"github.com/meshcon/meshcon/meshcon/internal/mtls"
 	"github.com/meshcon/meshcon/meshcon/internal/mtls/mtlstest"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -129,6 +128,7 @@ func (g *poolRig) call() tunnel.Stream {
 
 func (g *poolRig) echo(s tunnel.Stream) {
 	g.t.Helper()
+	g.must(s.SetDeadline(time.Now().Add(time.Minute)))
 	_, err := io.WriteString(s, "ping")
 	g.must(err)
 	got := make([]byte, len("ping"))
@@ -284,12 +284,15 @@ func TestASlowAnswerAndARefusalLeaveTheConnectionInThePool(t *testing.T) {
 func TestANewCallAvoidsAConnectionWhoseWindowIsFull(t *testing.T) {
 	testPool(t, func(g *poolRig) {
 		// Like ztunnel, and unlike package hbone, net/http gives window back only as the app reads.
-		g.other = func(conn net.Conn) {
-			new(http2.Server).ServeConn(conn, &http2.ServeConnOpts{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				_ = http.NewResponseController(w).Flush()
-				<-r.Context().Done()
-			})})
-		}
+		server := &http.Server{Protocols: new(http.Protocols), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+		})}
+		server.Protocols.SetUnencryptedHTTP2(true)
+		defer server.Close()
+		listener := listen.NewHandoff(&net.TCPAddr{})
+		go func() { _ = server.Serve(listener) }()
+		g.other = func(conn net.Conn) { _ = listener.Give(g.t.Context(), struct{ net.Conn }{conn}) } // with its TLS hidden
 		unread, err := g.try()
 		g.must(err)
 		go func() { _, _ = unread.Write(make([]byte, 8<<20)) }()
