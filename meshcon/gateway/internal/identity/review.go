@@ -23,6 +23,11 @@ import (
 const (
 	// reviewTimeout is short, because an agent waits this long to be admitted during an outage.
 	reviewTimeout = 2 * time.Second
+	// maxInFlight lets a slow API server set the pace. With only a limit on their rate, a crowd's reviews would
+	// pile up there, time out and be repeated, and starve the writes that publish the crowd.
+	maxInFlight = 16
+	// maxSlotWait leaves a review half of its time.
+	maxSlotWait = reviewTimeout / 2
 	// reviewLife is how long an answer is reused.
 	reviewLife = 10 * time.Second
 	// maxAnswers bounds the answers that are remembered.
@@ -36,6 +41,7 @@ type reviewer struct {
 	writable func() bool
 	merged   singleflight.Group
 	answers  *lru.Cache // an answer, by the token's hash
+	inFlight chan struct{}
 }
 
 type answer struct {
@@ -44,7 +50,7 @@ type answer struct {
 }
 
 func newReviewer(client authenticationclient.TokenReviewInterface, audience string, writable func() bool) *reviewer {
-	return &reviewer{client: client, audience: audience, writable: writable, answers: lru.New(maxAnswers)}
+	return &reviewer{client: client, audience: audience, writable: writable, answers: lru.New(maxAnswers), inFlight: make(chan struct{}, maxInFlight)}
 }
 
 // remembers reports whether a review of this token would cost no request.
@@ -84,6 +90,12 @@ func (r *reviewer) ask(ctx context.Context, id *serviceAccount) (*refusal.Error,
 	}
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
+	select {
+	case r.inFlight <- struct{}{}:
+		defer func() { <-r.inFlight }()
+	case <-time.After(maxSlotWait):
+		return nil, fmt.Errorf("%w: the API server has yet to answer %d other TokenReviews", ErrUnreachable, maxInFlight)
+	}
 	review, err := r.client.Create(ctx, &authenticationv1.TokenReview{
 		Spec: authenticationv1.TokenReviewSpec{Token: id.token, Audiences: []string{r.audience}},
 	}, metav1.CreateOptions{})

@@ -32,7 +32,8 @@ type apiServer struct {
 	key      *ecdsa.PrivateKey
 	hideKeys bool
 	readOnly bool
-	code     atomic.Int32 // of a review
+	stall    chan struct{} // if not nil, reviews wait until it is closed
+	code     atomic.Int32  // of a review
 	failure  atomic.Pointer[string]
 	requests atomic.Int32
 }
@@ -53,6 +54,9 @@ func (a *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case a.code.Load() != 0:
 		w.WriteHeader(int(a.code.Load()))
 	default:
+		if a.stall != nil {
+			<-a.stall
+		}
 		status := authenticationv1.TokenReviewStatus{Authenticated: true, User: authenticationv1.UserInfo{Username: subject}, Audiences: []string{"meshcon"}}
 		if failure := a.failure.Load(); failure != nil {
 			status = authenticationv1.TokenReviewStatus{Error: *failure}
@@ -102,6 +106,28 @@ func TestOneTokenOnManyTunnelsIsReviewedOnce(t *testing.T) {
 	}
 	if wg.Wait(); api.requests.Load() != 2 {
 		t.Errorf("%d requests, want one for the keys and one review", api.requests.Load())
+	}
+}
+
+func TestReviewsDoNotPileUpAtASlowAPIServer(t *testing.T) {
+	api := apiServer{stall: make(chan struct{})}
+	s := api.verifier(t)
+	var wg sync.WaitGroup
+	for range 4 * maxInFlight {
+		id := verify(t, s, sign(api.key, "k1")) // each signature differs
+		wg.Go(func() {
+			if err := id.Review(t.Context()); !errors.Is(err, ErrUnreachable) {
+				t.Errorf("got %v, want the API server to count as out of reach", err)
+			}
+		})
+	}
+	wg.Wait()
+	if reviews := api.requests.Load() - 1; reviews > maxInFlight {
+		t.Errorf("%d reviews were sent, want at most %d", reviews, maxInFlight)
+	}
+	close(api.stall)
+	if err := verify(t, s, sign(api.key, "k1")).Review(t.Context()); err != nil {
+		t.Errorf("once the API server answers: %v", err)
 	}
 }
 
