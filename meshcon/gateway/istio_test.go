@@ -11,6 +11,7 @@ func TestAWrongIstioSettingNamesItsFlag(t *testing.T) {
 		"":                         func(*IstioConfig) {},
 		`--istiod "istiod"`:        func(c *IstioConfig) { c.Istiod = "istiod" },
 		`--istiod "https://istiod`: func(c *IstioConfig) { c.Istiod = "https://istiod:15012" },
+		"--istiod-xds":             func(c *IstioConfig) { c.XDS = "istiod" },
 		"--istio-namespace":        func(c *IstioConfig) { c.Namespace = "" },
 		"--trust-domain":           func(c *IstioConfig) { c.TrustDomain = "spiffe://cluster.local" },
 		"--service-account":        func(c *IstioConfig) { c.ServiceAccount = "meshcon-system/meshcon" },

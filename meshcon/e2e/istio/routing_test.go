@@ -25,6 +25,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/lab"
 	"github.com/meshcon/meshcon/meshcon/e2e/internal/mesh"
@@ -62,7 +63,7 @@ func TestIstioRoutesAWorkloadsCalls(t *testing.T) {
 	r.ServiceAccount(r.shop, "job")
 	r.Lab.Workload(r.shop, "job", append(routedJob, `egress: [{service: "*"}, {namespace: `+r.other+`, service: ledger}]`)...)
 	r.proxy = r.Loopback()
-	_, r.local = r.dialer("job", []string{"api:80", "docs:80", "rpc:80", "bare:80", "unused:80", "split:80"}, "--proxy", r.proxy)
+	_, r.local = r.dialer("job", []string{"api:80", "docs:80", "rpc:80", "bare:80", "hidden:80", "unused:80", "split:80"}, "--proxy", r.proxy)
 
 	for _, step := range []struct {
 		name string
@@ -227,7 +228,7 @@ func retriesAndMirrors(r *routed) {
 }
 
 func carriesStreams(r *routed) {
-	r.route(`{timeout: 500ms, ` + to("v1") + `}`)
+	r.route(`{timeout: 1s, ` + to("v1") + `}`)
 	for _, h2c := range []bool{false, true} {
 		b := r.browser("api", h2c)
 		body, upload := io.Pipe()
@@ -241,7 +242,7 @@ func carriesStreams(r *routed) {
 		r.Must(resp.Body.Close())
 	}
 	socket := r.webSocket(r.browser("api", false), "/")
-	time.Sleep(600 * time.Millisecond) // past the route's timeout
+	time.Sleep(1100 * time.Millisecond) // past the route's timeout
 	r.Must(echoes(socket, socket))
 
 	pod, server, checks := r.Pod(r.shop, "rpc"), grpc.NewServer(), health.NewServer()
@@ -336,18 +337,29 @@ func keepsToEgress(r *routed) {
 }
 
 func namesWhatIsNotApplied(r *routed) {
+	r.object(r.shop, "networking/WorkloadEntry", "stranger", `{address: 192.0.2.50, labels: {app: api, version: v1}}`)
+	r.pod(r.shop, "hidden")
+	hidden := r.Service(r.shop, "hidden", lab.Annotation("networking.istio.io/exportTo", "~"))
+	defer func() { r.Must(r.Client.CoreV1().Services(r.shop).Delete(ctx, hidden.Name, metav1.DeleteOptions{})) }()
+	direct := r.browser("hidden", false)
+	r.Eventually("a Service that istiod hides", func() error { return direct.reaches("hidden", "GET /") })
 	r.Backend(r.shop, "bare", func(s *corev1.Service) { s.Spec.Ports[0].Name = "web" })
 	r.object(r.shop, virtualService, "bare", `{hosts: [bare], http: [{directResponse: {status: 503}}]}`)
 	r.vm.WaitApp(r.local["bare:80"], "bare")
 	r.object(r.shop, destination, "api-outliers", `{host: api, trafficPolicy: {tls: {mode: ISTIO_MUTUAL}, outlierDetection: {consecutive5xxErrors: 3}}}`)
 	r.route(`{corsPolicy: {allowOrigins: [{exact: "https://example.com"}]}, retries: {attempts: 1, retryRemoteLocalities: true}, ` + to("v1") + `}`)
-	r.Must(r.browser("api", false).reaches("api-v1", "GET /"))
+	b := r.browser("api", false)
+	for range 20 {
+		r.Must(b.reaches("api-v1", "GET /"))
+	}
 
 	parts := []string{
 		"VirtualService " + r.shop + "/api: the gateway does not apply the filter envoy.filters.http.cors", "route.retryPolicy.retryPriority",
 		"DestinationRule " + r.shop + "/api-outliers: the gateway does not apply its trafficPolicy's outlierDetection",
-		"VirtualService " + r.shop + "/bare is not applied",
+		"VirtualService " + r.shop + "/bare is not applied", "and 1 more",
 	}
+	r.gateway.Replicas[0].WaitLog("istiod has no routes for " + mesh.Host(r.shop, "hidden"))
+	r.gateway.Replicas[0].WaitLog("istiod has endpoints for subset v1", "get no requests")
 	r.waitReason("job", "Mesh", "RouteNotApplied", parts...)
 	report, _ := r.Command("meshcon", "doctor", "--gateway-namespace", r.gateway.Namespace, r.shop+"/job").Run()
 	for _, word := range []string{"RouteNotApplied", "envoy.filters.http.cors", "outlierDetection"} {

@@ -99,3 +99,18 @@ func TestStatusCountsEachAgentOnceAndThenRests(t *testing.T) {
 		}
 	})
 }
+
+func TestTheMeshConditionNamesEachReplicasRoutingProblemOnce(t *testing.T) {
+	found := func(reason, message string) v1alpha1.GatewayStatus {
+		return v1alpha1.GatewayStatus{Routing: &v1alpha1.RoutingProblem{Reason: reason, Message: message}}
+	}
+	gateways := entries{{}, found("RouteRefused", "to vault"), found("RouteRefused", "to vault"), found("NoRoutes", "istiod is away")}
+	for want, own := range map[string]metav1.Condition{
+		"False RouteRefused: to vault; istiod is away":      {Status: metav1.ConditionTrue, Reason: "Member", Message: "its identity"},
+		"False NoToken: no token; to vault; istiod is away": {Status: metav1.ConditionFalse, Reason: "NoToken", Message: "no token"},
+	} {
+		if c := withRouting(own, gateways); string(c.Status)+" "+c.Reason+": "+c.Message != want {
+			t.Errorf("got %+v, want %s", c, want)
+		}
+	}
+}

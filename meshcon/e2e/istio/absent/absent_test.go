@@ -160,6 +160,10 @@ func TestTheSNIRouterNeedsNoIstio(t *testing.T) {
 	if c := l.WaitCondition(shop, "member", "Accepted", false); c.Reason != "IstioDisabled" || !strings.Contains(c.Message, "--istiod") {
 		t.Errorf("without --istiod, a WorkloadEntry's status is %+v", c)
 	}
+	l.Workload(shop, "routed", `routing: Istio`, `serviceAccountName: routed`)
+	if c := l.WaitCondition(shop, "routed", "Accepted", false); c.Reason != "IstioDisabled" || !strings.Contains(c.Message, "spec.routing") {
+		t.Errorf("without --istiod, the status for routing Istio is %+v", c)
+	}
 	if conn, err := outside.DialContext(context.Background(), "tcp", holder.Pod.Addr(lab.HBONEPort)); err == nil {
 		conn.Close()
 		t.Error("the HBONE port is open without a mesh")

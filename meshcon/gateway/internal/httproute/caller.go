@@ -2,6 +2,7 @@ package httproute
 
 import (
 	"context"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,6 +37,8 @@ type caller struct {
 	spec     *discovery.Workload
 	looked   time.Time
 	reported problems
+	// strangers are the endpoints that only istiod had at the last look for problems, and suspects those at the look before.
+	strangers, suspects map[netip.Addr]bool
 }
 
 // newCaller needs the proxy's lock.

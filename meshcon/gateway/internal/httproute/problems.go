@@ -3,10 +3,12 @@ package httproute
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/httproute/rules"
+	"github.com/meshcon/meshcon/meshcon/gateway/internal/httproute/xds"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/route"
@@ -28,6 +30,7 @@ func (c *caller) findProblems(w *discovery.Workload) (found problems) {
 	if err := c.routes.Failure(); err != nil {
 		found.add(v1alpha1.ReasonNoRoutes, "%v, so the last routes stay in force, and a Service that has had none answers 503: check that istiod runs", err)
 	}
+	c.suspects, c.strangers = c.strangers, map[netip.Addr]bool{}
 	for dialled, table := range c.routes.Tables() {
 		if table != nil {
 			c.checkTable(w, dialled, table, &found)
@@ -92,10 +95,27 @@ func (c *caller) checkTable(w *discovery.Workload, dialled rules.Cluster, table 
 			found.add(v1alpha1.ReasonRouteRefused, "%s leads to %s, but %v", source, cluster, refused)
 			continue
 		}
-		if endpoints != nil && len(endpoints.Unapplied) > 0 {
-			found.add(v1alpha1.ReasonRouteNotApplied, "istiod's cluster for %s: the gateway does not apply %s", cluster, strings.Join(endpoints.Unapplied, ", "))
+		if endpoints != nil {
+			c.checkEndpoints(cluster, endpoints, found)
 		}
 		c.checkPolicies(w, to.Service.Key, cluster.Subset, found)
+	}
+}
+
+// checkEndpoints names one that the mirror lacks only at the second look, since istiod hears of a Pod's end a moment later.
+func (c *caller) checkEndpoints(cluster rules.Cluster, endpoints *xds.Endpoints, found *problems) {
+	if len(endpoints.Unapplied) > 0 {
+		found.add(v1alpha1.ReasonRouteNotApplied, "istiod's cluster for %s: the gateway does not apply %s", cluster, strings.Join(endpoints.Unapplied, ", "))
+	}
+	var lasting bool
+	for endpoint := range endpoints.Workloads {
+		if addr := endpoint.Addr(); len(c.cfg.Mirror.SlicesWith(addr)) == 0 && c.cfg.Mirror.ServiceAt(addr) == nil && c.cfg.Mirror.ReplicaAt(addr) == nil {
+			c.strangers[addr], lasting = true, lasting || c.suspects[addr]
+		}
+	}
+	if lasting && c.routes.Failure() == nil {
+		found.add(v1alpha1.ReasonRouteNotApplied,
+			"istiod has endpoints for %s that are in no EndpointSlice, such as another cluster's or a WorkloadEntry's, and they get no requests", cluster)
 	}
 }
 

@@ -18,6 +18,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"golang.org/x/net/http2"
 
+	"github.com/meshcon/meshcon/meshcon/internal/discovery"
+	"github.com/meshcon/meshcon/meshcon/internal/discovery/fixture"
+	"github.com/meshcon/meshcon/meshcon/internal/route"
 	"github.com/meshcon/meshcon/pkg/apis/v1alpha1"
 	"github.com/meshcon/meshcon/pkg/relay"
 )
@@ -259,4 +262,31 @@ func TestSeriesAreBoundedAndEnd(t *testing.T) {
 			t.Errorf("%d series are left", n)
 		}
 	})
+}
+
+func TestOnlyCallsToAnHTTPPortOfAServiceWithNoWaypointAreTaken(t *testing.T) {
+	type call = route.Destination
+	for name, c := range map[string]struct {
+		edit func(*discovery.Workload, *call)
+		want bool
+	}{
+		"http":            {func(*discovery.Workload, *call) {}, true},
+		"h2c":             {func(_ *discovery.Workload, d *call) { d.Port.Name, d.Port.AppProtocol = "web", "kubernetes.io/h2c" }, true},
+		"default routing": {func(w *discovery.Workload, _ *call) { w.Spec.Routing = "" }, false},
+		"no protocol":     {func(_ *discovery.Workload, d *call) { d.Port.Name = "web" }, false},
+		"https":           {func(_ *discovery.Workload, d *call) { d.Port.Name = "https" }, false},
+		"UDP":             {func(_ *discovery.Workload, d *call) { d.Port = fixture.UDPPort("http", 80) }, false},
+		"one pod":         {func(_ *discovery.Workload, d *call) { d.Host = "api-0" }, false},
+		"a waypoint":      {func(_ *discovery.Workload, d *call) { d.Service.Waypoint.Use.Name = "way" }, false},
+		"a missing one":   {func(_ *discovery.Workload, d *call) { d.Service.Waypoint.Use.Name = "lost" }, false},
+	} {
+		test(t, "", func(t *testing.T, r *rig) {
+			r.cfg.Mirror.SetService(fixture.Key("shop/way"), fixture.Service("shop/way"))
+			w, d := *r.cfg.Mirror.Workload(fixture.Key("shop/job")), call{Service: fixture.Service("shop/api"), Port: fixture.TCPPort("http", 80)}
+			d.Service.ClusterIPs = fixture.Addrs("10.96.0.9")
+			if c.edit(&w, &d); r.Takes(&w, d) != c.want {
+				t.Errorf("%s: want %v", name, c.want)
+			}
+		})
+	}
 }
