@@ -1,6 +1,7 @@
 package istio
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -103,7 +104,7 @@ func newBrowser(from *lab.Host, addr, host string, h2c bool) *browser {
 	b := &browser{Transport: &http.Transport{Protocols: new(http.Protocols), DisableCompression: true}, host: host}
 	b.Protocols.SetHTTP1(!h2c)
 	b.Protocols.SetUnencryptedHTTP2(h2c)
-	b.Dial = func(string, string) (net.Conn, error) { //nolint:staticcheck // the lab's dial has its own limit
+	b.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.dials++

@@ -29,6 +29,8 @@ type Proxy struct {
 	// Rewrite says where a request goes.
 	Rewrite   func(*httputil.ProxyRequest)
 	Transport http.RoundTripper
+	// Answered, if set, may edit an answer and the ResponseWriter's header. The transport may not, since a 1xx can be using that.
+	Answered func(*http.Response)
 	// Failed answers a request that the transport could not.
 	Failed func(http.ResponseWriter, *http.Request, error)
 }
@@ -59,7 +61,12 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			p.Rewrite(pr)
 			keepPath(pr)
 		},
-		ModifyResponse: func(resp *http.Response) error { return switchProtocols(w, r, resp, backend) },
+		ModifyResponse: func(resp *http.Response) error {
+			if p.Answered != nil {
+				p.Answered(resp)
+			}
+			return switchProtocols(w, r, resp, backend)
+		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			if !errors.Is(err, errSwitched) {
 				p.Failed(w, r, err)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"maps"
+	"net/http"
 	"sync"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/quota"
@@ -19,8 +21,10 @@ var errAttemptOver = errors.New("the attempt has ended")
 type body struct {
 	source io.Reader
 	left   int64 // of the source, or negative if that is unknown
-	room   *quota.Quota
-	holder quota.Holder
+	// The server fills in trailer as the source ends, which can be while an attempt begins. So each gets a copy of declared.
+	trailer, declared http.Header
+	room              *quota.Quota
+	holder            quota.Holder
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -37,23 +41,32 @@ type body struct {
 	atEnd               []func()
 }
 
-// newBody takes a length of -1 if that is unknown.
-func newBody(source io.Reader, length int64, room *quota.Quota, holder quota.Holder, forRetry, forMirror bool) *body {
+// newBody takes over a request's, of which nothing may have been read.
+func newBody(req *http.Request, room *quota.Quota, holder quota.Holder, forRetry, forMirror bool) *body {
+	length := req.ContentLength
 	fits := length <= maxKeptBody
-	b := &body{source: source, left: length, room: room, holder: holder, forRetry: forRetry && fits, forMirror: forMirror && fits}
+	b := &body{
+		source: req.Body, left: length, trailer: req.Trailer, declared: req.Trailer.Clone(),
+		room: room, holder: holder, forRetry: forRetry && fits, forMirror: forMirror && fits,
+	}
 	b.chunk = make([]byte, cmp.Or(min(max(length, 0), chunkSize), chunkSize))
-	b.changed.L, b.reader = &b.mu, &bodyReader{body: b}
+	b.changed.L, b.reader = &b.mu, b.newReader()
 	return b
 }
 
-// current returns what the next attempt is to send.
-func (b *body) current() io.ReadCloser {
+func (b *body) newReader() *bodyReader { return &bodyReader{body: b, sentTrailer: b.declared.Clone()} }
+
+// attach gives the next attempt its body and its trailer.
+func (b *body) attach(req *http.Request) {
 	if b == nil {
-		return nil
+		return
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.reader
+	req.Body, req.Trailer = b.reader, b.reader.sentTrailer
+	if req.ContentLength < 0 {
+		req.TransferEncoding = []string{"chunked"} // or net/http may read the body while it writes the head
+	}
 }
 
 // rewind ends the current attempt's reading, and lets the next start at the beginning. If that is gone it does nothing, and reports false.
@@ -66,7 +79,7 @@ func (b *body) rewind() bool {
 	if b.dropped > 0 || b.err != nil && !errors.Is(b.err, io.EOF) {
 		return false
 	}
-	b.reader.closed, b.reader = true, &bodyReader{body: b}
+	b.reader.closed, b.reader = true, b.newReader()
 	b.changed.Broadcast()
 	return true
 }
@@ -155,8 +168,9 @@ func (b *body) fill() {
 // A bodyReader is one attempt's. Its Close ends a Read that waits, as net/http expects.
 type bodyReader struct {
 	*body
-	offset int
-	closed bool
+	sentTrailer http.Header
+	offset      int
+	closed      bool
 }
 
 func (r *bodyReader) Read(p []byte) (int, error) {
@@ -170,6 +184,9 @@ func (r *bodyReader) Read(p []byte) (int, error) {
 			return n, nil
 		case r.reading:
 		case r.err != nil:
+			if r.sentTrailer != nil && errors.Is(r.err, io.EOF) {
+				maps.Copy(r.sentTrailer, r.trailer)
+			}
 			return 0, r.err
 		default:
 			if !r.keeping() {

@@ -87,7 +87,7 @@ func (x *exchange) serve(r *http.Request) {
 	default:
 		x.to = x.route.Forward.Choose()
 		defer x.endTrip()
-		proxy := reverse.Proxy{Rewrite: dropH2CUpgrade, Transport: x, Failed: func(_ http.ResponseWriter, _ *http.Request, err error) {
+		proxy := reverse.Proxy{Rewrite: dropH2CUpgrade, Transport: x, Answered: x.answered, Failed: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			x.abandonIfGone(r)
 			x.fail(asFailure(err))
 		}}

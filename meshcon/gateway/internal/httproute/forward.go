@@ -22,7 +22,7 @@ func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
 	*t = trip{caller: x.caller, cluster: x.to.Cluster, missingStatus: f.MissingStatus}
 	mirrors := drawMirrors(f, out)
 	if out.Body != nil {
-		t.body = newBody(out.Body, out.ContentLength, x.kept, x.holder, f.Retry.Retries > 0, len(mirrors) > 0)
+		t.body = newBody(out, x.kept, x.holder, f.Retry.Retries > 0, len(mirrors) > 0)
 	}
 	x.mirror(mirrors, out, t.body)
 
@@ -39,12 +39,15 @@ func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
 	if failure != nil {
 		return nil, failure
 	}
+	return resp, nil
+}
+
+func (x *exchange) answered(resp *http.Response) {
 	if resp.StatusCode == http.StatusSwitchingProtocols && x.stopTimeout != nil {
 		x.stopTimeout()
 	}
 	x.status = resp.StatusCode
 	x.finishHeader(resp.Header)
-	return resp, nil
 }
 
 func (x *exchange) tryAndRetry(ctx context.Context, out *http.Request) (*http.Response, *failure) {

@@ -52,7 +52,8 @@ func (x *exchange) mirror(mirrors []rules.Mirror, req *http.Request, b *body) {
 func (c *caller) sendCopy(req *http.Request, to rules.Cluster, content []byte) {
 	t := trip{caller: c, cluster: to}
 	if req.Body != nil {
-		t.body = newBody(bytes.NewReader(content), int64(len(content)), nil, c.holder, false, false)
+		req.Body = io.NopCloser(bytes.NewReader(content))
+		t.body = newBody(req, nil, c.holder, false, false)
 	}
 	defer t.endAttempt()
 	resp, failure := t.attempt(req.Context(), req) //nolint:bodyclose // endAttempt closes it

@@ -102,7 +102,8 @@ func speaksHTTP2(to route.Route, req *http.Request) bool {
 }
 
 func (t *trip) send(req *http.Request) *failure {
-	t.peer, req.Body = t.link.peer, t.body.current()
+	t.peer = t.link.peer
+	t.body.attach(req)
 	resp, kind, err := t.link.roundTrip(req) //nolint:bodyclose // endAttempt closes it
 	if err == nil {
 		t.resp = resp
