@@ -29,7 +29,7 @@ import (
 func Routes(t *testing.T, host, routes string) *routev3.RouteConfiguration {
 	t.Helper()
 	config := new(routev3.RouteConfiguration)
-	text, err := yaml.YAMLToJSON([]byte(`{virtualHosts: [{domains: [` + host + `], routes: ` + routes + `}]}`))
+	text, err := yaml.YAMLToJSON([]byte(`{virtualHosts: [{domains: [` + host + `], includeRequestAttemptCount: true, routes: ` + routes + `}]}`))
 	if err = errors.Join(err, protojson.Unmarshal(text, config)); err != nil {
 		t.Fatal(err)
 	}
