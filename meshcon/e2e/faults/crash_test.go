@@ -129,11 +129,7 @@ func TestAReplicaCutOffFromTheAPIKeepsOnlyLastPathsAndPublishesAgain(t *testing.
 	api.Start()
 	t.Log("back after", w.Within(15*time.Second, "it to publish again", func() error { return lab.Is(len(w.endpoints()), 2) }))
 	w.Eventually("it to report again", func() error { return lab.Is(len(w.reporters()), 2) })
-	writes := w.sliceWrites()
-	time.Sleep(5 * time.Second)
-	if n := w.sliceWrites() - writes; n > 0 || w.endpointAt(cut) != port {
-		t.Errorf("it has not come to rest on its old port: %d more writes", n)
-	}
+	w.staysAt(cut, port)
 	load.unharmed()
 
 	// It still stands for election.

@@ -70,11 +70,8 @@ func TestAPausedReplicaStaysAndOneThatIsWronglySweptReturnsAtOnce(t *testing.T) 
 	paused.Thaw()
 	t.Log("back after", w.Within(2*time.Second, "it to publish again", func() error { return lab.Is(len(w.endpoints()), 2) }))
 	w.Eventually("it to report again", func() error { return lab.Is(len(w.reporters()), 2) })
-	writes := w.sliceWrites()
-	time.Sleep(killedTime)
-	if n := w.sliceWrites() - writes; n > 0 || w.endpointAt(paused) != port || w.deaths() != 1 {
-		t.Errorf("it has not come to rest on its old port: %d more writes, and %d deaths", n, w.deaths())
-	}
+	w.staysAt(paused, port)
+	w.Must(lab.Is(w.deaths(), 1))
 }
 
 func TestAReplicaThatRestartsAtItsAddressIsNotTakenForTheOldOne(t *testing.T) {

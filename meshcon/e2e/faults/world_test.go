@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -195,6 +196,18 @@ func (w *world) reporters() (names []string) {
 // sliceWrites counts the gateway's writes of EndpointSlices so far.
 func (w *world) sliceWrites() int {
 	return len(slices.DeleteFunc(w.gateway.Writes(), func(r lab.Request) bool { return r.ObjectRef.Resource != "endpointslices" }))
+}
+
+// staysAt checks that a replica which has just published again comes to rest on its old port. Its slice
+// of the other family may still be on its way, and is written twice if its mirror lags. Nothing else may be.
+func (w *world) staysAt(r *lab.Replica, port string) {
+	w.t.Helper()
+	writes := w.sliceWrites()
+	time.Sleep(5 * time.Second)
+	late := slices.DeleteFunc(w.gateway.Writes(), func(r lab.Request) bool { return r.ObjectRef.Resource != "endpointslices" })[writes:]
+	if len(late) > 2 || slices.ContainsFunc(late, func(r lab.Request) bool { return r.Verb == "delete" }) || w.endpointAt(r) != port {
+		w.t.Errorf("%s has not come to rest on its old port: %v", r.Name, late)
+	}
 }
 
 // call makes one call that must succeed.
