@@ -66,6 +66,7 @@ func (o *gatewayOptions) addFlags(f *pflag.FlagSet) {
 	f.StringSliceVar(&o.WatchNamespaces, "watch-namespace", nil, "`namespace` to serve; repeats (default all)")
 	f.StringVar(&o.ClusterDomain, "cluster-domain", o.ClusterDomain, "the cluster's DNS `domain`")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", o.DrainTimeout, "how long open connections get after SIGTERM")
+	f.BoolVar(&o.NoResume, "no-resume", false, "reset a connection when its tunnel is cut, and do not hold it for the agent's next")
 	f.IntVar(&o.MaxBufferedMiB, "max-buffered-mib", o.MaxBufferedMiB, "`mebibytes` to hold for slow readers in all; past that, the one stalled longest is reset")
 	f.BoolVar(&o.NoBBR, "no-bbr", false, "leave the tunnels' congestion control to the system, and do not ask for BBR")
 	f.BoolVar(&o.AccessLog, "access-log", o.AccessLog, "log a line for each connection")

@@ -24,6 +24,8 @@ drainTimeoutSeconds: 240
 minReadySeconds: 10
 # -- Asks for BBR congestion control on tunnels, which keeps them fast on lossy links. Nodes without it use their default.
 bbr: true
+# -- Holds a connection whose tunnel is cut, so that it goes on in the agent's next one.
+resume: true
 # -- The groups that may read `mesh-env`, which holds no secret.
 meshEnvReaders: ["system:authenticated"]
 

@@ -114,6 +114,7 @@ func New(cfg Config) (*Agent, error) {
 	a.tunnels = pool.New(pool.Config{
 		Gateways: gateways,
 		Size:     cmp.Or(cfg.Tunnels, 2),
+		NoResume: cfg.NoResume,
 		Hello:    a.hello(),
 		Token:    a.tokens.Get,
 		Prove:    machine.prove,
@@ -131,6 +132,7 @@ func New(cfg Config) (*Agent, error) {
 		},
 		Log: a.log,
 	})
+	a.tunnels.Register(a.registry)
 	a.dialer = &dial.Dialer{
 		Cluster: a.tunnels, Outside: a.network, Exempt: dial.Exempt(httpproxy.FromEnvironment().NoProxy), Calls: a.called, Others: a.external,
 	}

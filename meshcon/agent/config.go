@@ -87,6 +87,8 @@ type Config struct {
 
 	// Tunnels is how many replicas to stay connected to. It defaults to 2.
 	Tunnels int
+	// NoResume makes each connection end with its tunnel, and keeps to one tunnel for each replica (--no-resume).
+	NoResume bool
 	// DrainTimeout bounds the drain that ends [Agent.Run]. It defaults to
 	// [DefaultDrainTimeout]; a negative value means no drain.
 	DrainTimeout time.Duration

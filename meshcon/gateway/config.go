@@ -39,6 +39,8 @@ type Config struct {
 	DrainTimeout time.Duration
 	// MaxBufferedMiB bounds the bytes that tunnels and HBONE connections together hold for slow readers.
 	MaxBufferedMiB int
+	// NoResume makes each connection end with its tunnel.
+	NoResume bool
 	// NoBBR leaves the tunnels' congestion control to the system.
 	NoBBR bool
 

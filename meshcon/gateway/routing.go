@@ -30,6 +30,7 @@ type routing struct {
 	roster *roster.Roster
 	router *router.Router
 	budget *hbone.Budget // of every connection that carries streams
+	dialer *network.Dialer
 }
 
 func newRouting(b *base, mesh istioMember) routing {
@@ -44,7 +45,7 @@ func newRouting(b *base, mesh istioMember) routing {
 		Mesh: mesh, Budget: budget, Waiting: waiting, Eager: quota.New(maxEager),
 	})
 	b.closers = append(b.closers, backends.Close)
-	return routing{roster: ways, budget: budget, router: router.New(router.Config{
+	return routing{roster: ways, budget: budget, dialer: dialer, router: router.New(router.Config{
 		Replica: b.self.Name, ClusterDomain: b.cfg.clusterDomain(), Mirror: b.mirror, Roster: ways, Backends: backends,
 		Waiting: waiting, Mesh: mesh, Budget: budget, Telemetry: b.telemetry,
 	})}

@@ -12,6 +12,8 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/registrar"
 	"github.com/meshcon/meshcon/meshcon/internal/listen"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
+	"github.com/meshcon/meshcon/pkg/hbone"
 )
 
 // A certificate is what the tunnel port shows. It can be used once the replica's steps are taken.
@@ -43,13 +45,25 @@ func newAdmission(
 	server := admission.New(admission.Config{
 		Replica: b.self.Name, ClusterDomain: b.cfg.clusterDomain(), Certificate: cert.current, Verifier: verifier, Machines: machines,
 		Mirror: b.mirror, Roster: paths.roster, Budget: paths.budget, Mesh: mesh, Call: paths.router.Outbound,
+		Keeper: newKeeper(b, paths.budget), Dial: paths.dialer.Dial,
 		Refused: reporter.Refused, Telemetry: b.telemetry, Log: b.log, BBR: !b.cfg.NoBBR,
 	})
+	paths.router.Spliced = server.HandleSpliced
 	if mesh != nil {
 		mesh.Watch(server.MeshChanged)
 	}
 	b.closers = append(b.closers, server.Close)
 	return server
+}
+
+// newKeeper returns nil with --no-resume.
+func newKeeper(b *base, budget *hbone.Budget) *resume.Keeper {
+	keeper := resume.NewKeeper(budget, int64(b.cfg.MaxBufferedMiB)<<20)
+	keeper.Register(b.telemetry.Registry, "meshcon_gateway")
+	if b.cfg.NoResume {
+		return nil
+	}
+	return keeper
 }
 
 // serveTunnels opens the ports that agents dial.

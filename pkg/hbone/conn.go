@@ -193,6 +193,7 @@ func (c *Conn) retire() {
 func (c *Conn) Done() <-chan struct{} { return c.done }
 
 // Err returns why the Conn ended, or nil while it lives. After Close it is net.ErrClosed.
+// If either end gave up for hearing nothing, it matches syscall.ETIMEDOUT.
 func (c *Conn) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -220,6 +221,8 @@ func (c *Conn) fail(err error) {
 	code, reason := http2.ErrCodeNo, ""
 	if v, ok := errors.AsType[*violation](err); ok {
 		code, reason = v.code, v.reason
+	} else if errors.Is(err, errSilent) { // which the peer hears if only one direction has failed
+		code, reason = silenceCode, err.Error()
 	}
 	// Not wrapped: whatever ended the connection, no stream may take it for its own EOF or deadline.
 	lost := fmt.Errorf("the stream's connection ended: %s", err.Error())

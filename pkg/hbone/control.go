@@ -129,7 +129,9 @@ func (r *receiver) onSettings(f *http2.SettingsFrame) error {
 func (r *receiver) onGoAway(f *http2.GoAwayFrame) {
 	r.goAwayReceived = true
 	r.retire()
-	if f.ErrCode != http2.ErrCodeNo {
+	if f.ErrCode == silenceCode {
+		r.farewell = timeoutError("the peer closed the connection, since it heard nothing from this end")
+	} else if f.ErrCode != http2.ErrCodeNo {
 		r.farewell = fmt.Errorf("%w: %v %.200q", errPeerClosed, f.ErrCode, f.DebugData())
 	}
 	for id, s := range r.streams {

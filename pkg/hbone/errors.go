@@ -20,6 +20,7 @@ var (
 	ErrOverBudget = errors.New("stream reset: receive buffers are full, and it had gone unread the longest")
 
 	errPeerClosed  = errors.New("the peer closed the connection")
+	errSilent      = timeoutError("nothing heard from the peer")
 	errWriteClosed = fmt.Errorf("the stream is closed for writing: %w", syscall.EPIPE)
 	errUnanswered  = errors.New("the stream has not been accepted yet")
 	errAnswered    = errors.New("the stream is not waiting for an answer from this end")
@@ -46,6 +47,15 @@ func (e resetError) Error() string {
 }
 
 func (resetError) Unwrap() error { return syscall.ECONNRESET }
+
+// A timeoutError is the end of a connection on which one end heard nothing. It matches syscall.ETIMEDOUT, as TCP's own would.
+type timeoutError string
+
+func (e timeoutError) Error() string { return string(e) }
+func (timeoutError) Unwrap() error   { return syscall.ETIMEDOUT }
+
+// silenceCode is in the GOAWAY of an end that has heard nothing. It is the nearest that HTTP/2 has.
+const silenceCode = http2.ErrCodeSettingsTimeout
 
 // A violation is the peer's fault. It ends the connection, with a GOAWAY that says why.
 type violation struct {

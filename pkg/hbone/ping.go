@@ -80,7 +80,7 @@ func (c *Conn) watch() {
 	case !c.greeted && now >= prefaceTimeout:
 		c.fail(fmt.Errorf("the peer sent no HTTP/2 preface in %v", prefaceTimeout))
 	case c.cfg.PingTimeout > 0 && silence >= c.cfg.PingTimeout:
-		c.fail(fmt.Errorf("nothing heard from the peer for %v", silence.Round(time.Millisecond)))
+		c.fail(fmt.Errorf("%w for %v", errSilent, silence.Round(time.Millisecond)))
 	default:
 		if c.cfg.PingInterval > 0 && now-c.pings.sentAt >= c.cfg.PingInterval {
 			c.sendPing()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -176,7 +177,8 @@ func (r *receiver) onData(h http2.FrameHeader, p []byte) error {
 	case size > s.window.open:
 		return flowError("DATA beyond the stream's window")
 	}
-	if len(p) > 0 && size <= smallWrite && !s.window.grown() {
+	// A stream to port 0 carries no connection, but its two ends' own bookkeeping, which comes with every bulk transfer.
+	if len(p) > 0 && size <= smallWrite && !s.window.grown() && !strings.HasSuffix(s.request.Authority, ":0") {
 		r.crowdedUntil, r.crowdedBy = time.Duration(r.heard.Load())+crowdedFor, s.id
 	}
 	s.window.open -= size

@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/meshcon/meshcon/internal/buffer"
 	"github.com/meshcon/meshcon/pkg/internal/socket"
 )
 
@@ -76,12 +77,8 @@ func (f *flow) copy() error {
 		}
 		f.stirred = true
 		bulk := len(b.B) >= spliceAfter
-		if n := f.TryWrite(b.B); n < len(b.B) {
-			_, err = f.Write(b.B[n:])
-		}
-		b.Release()
-		if err != nil {
-			return err
+		if f.pass(b); f.writeErr != nil {
+			return f.writeErr
 		}
 		// A pipe costs two descriptors, and pays only for bulk.
 		if bulk && maySplice {
@@ -91,6 +88,22 @@ func (f *flow) copy() error {
 			}
 		}
 	}
+}
+
+// pass writes a buffer to the destination, and releases it. One that keeps what it has sent takes the buffer itself.
+func (f *flow) pass(b *buffer.Buffer) {
+	if keeper, ok := f.dst.(interface {
+		WriteBuffer(*buffer.Buffer) (int, error)
+	}); ok {
+		var n int
+		n, f.writeErr = keeper.WriteBuffer(b)
+		f.count(n)
+		return
+	}
+	if n := f.TryWrite(b.B); n < len(b.B) {
+		_, f.writeErr = f.Write(b.B[n:])
+	}
+	b.Release()
 }
 
 func (f *flow) splice(pipe *socket.Pipe) error {

@@ -39,6 +39,7 @@ func (o *options) addConnectionFlags(f *pflag.FlagSet) {
 	f.StringArrayVar(&o.CAPins, "ca-pin", nil, "trust the CA with this `sha256:HEX` key, CA_PIN in the mesh-env ConfigMap (repeats)")
 	f.StringVar(&o.ServerName, "server-name", "", "the `name` in the gateway's certificate (default meshcon-gateway with --ca-file or --ca-pin, else the dialled host)")
 	f.StringVar(&o.IngressCAFile, "ingress-ca-file", "", "PEM `file` of CAs for the outer TLS of wss:// (default the system's roots)")
+	f.BoolVar(&o.NoResume, "no-resume", false, "reset a connection when its tunnel is cut, and open no extra tunnels under load")
 	f.BoolVar(&o.NoBBR, "no-bbr", false, "leave the tunnels' congestion control to the system, and do not ask for BBR")
 	f.StringVar(&o.Workload, "workload", "", "the RemoteWorkload to connect as, `NAMESPACE/NAME`")
 	f.StringVar(&o.Instance, "instance", "", "this agent's `name` in status and logs (default its RemoteInstance's, or the host name)")

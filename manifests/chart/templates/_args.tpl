@@ -18,6 +18,9 @@
 {{- if eq (toString $v.bbr) "false" }}
 - --no-bbr
 {{- end }}
+{{- if eq (toString $v.resume) "false" }}
+- --no-resume
+{{- end }}
 {{- if $v.ingress.enabled }}
 - --websocket-port={{ $v.ports.websocket }}
 {{- end }}

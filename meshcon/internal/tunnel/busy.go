@@ -24,8 +24,10 @@ func Busy() *refusal.Error {
 }
 
 // IsBusyAlert reports whether a TLS handshake was answered with [BusyAlert].
-func IsBusyAlert(err error) bool {
+func IsBusyAlert(err error) bool { return isAlert(err, BusyAlert) }
+
+func isAlert(err error, record string) bool {
 	// crypto/tls gives a peer's alert no exported type.
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "remote error" && op.Err.Error() == tls.AlertError(BusyAlert[len(BusyAlert)-1]).Error()
+	return ok && op.Op == "remote error" && op.Err.Error() == tls.AlertError(record[len(record)-1]).Error()
 }

@@ -17,6 +17,8 @@ const (
 	FeatureAddress Feature = "calls by address"
 	// FeatureLookup is the ability to answer a [LookupRequest].
 	FeatureLookup Feature = "lookups"
+	// FeatureResume is the ability to keep a stream when its tunnel is cut: see package resume.
+	FeatureResume Feature = "resumption"
 )
 
 // Features are what one end of a tunnel can do. Each end lists its own, in [Hello] or [Welcome].

@@ -75,6 +75,11 @@ func TargetIn(req Request) (Target, *refusal.Error) {
 	return t, refused
 }
 
+// IsConnection reports whether a request is for a TCP connection, as opposed to a UDP flow or a lookup.
+func IsConnection(req Request) bool {
+	return req.Header.Get(headerProtocol) == string(TCP) && req.Authority != LookupAuthority
+}
+
 // RefusalHeader is a refusal as the answer to a stream carries it.
 func RefusalHeader(r *refusal.Error) Header {
 	h := Header{{Name: headerReason, Value: string(r.Reason)}, {Name: headerMessage, Value: strings.TrimSpace(r.Error())}}

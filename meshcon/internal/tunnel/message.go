@@ -62,6 +62,10 @@ type Hello struct {
 	State    State    `json:"state"`
 
 	Features Features `json:"features,omitempty"`
+	// Bundle is the secret from this replica's last Welcome. With it, the tunnel can take over that one's streams.
+	Bundle string `json:"bundle,omitempty"`
+	// Extra marks a tunnel that only adds to its bundle. The replica does not publish the workload for it.
+	Extra bool `json:"extra,omitempty"`
 }
 
 // State is whether an instance should get new connections. It is sent on change.
@@ -96,6 +100,8 @@ type Welcome struct {
 	Replicas int `json:"replicas,omitempty"`
 
 	Features Features `json:"features,omitempty"`
+	// Bundle is set if both ends have [FeatureResume]. It is the hello's if the tunnel has joined that bundle, and else a new secret.
+	Bundle string `json:"bundle,omitempty"`
 }
 
 // Profile is what an agent knows of its workload. It is sent again on change.

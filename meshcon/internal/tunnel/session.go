@@ -44,6 +44,8 @@ type Health interface {
 	Ping(context.Context) error
 	// RTT is the round-trip time, or zero until it is known.
 	RTT() time.Duration
+	// LastHeard is when the last byte came from the peer.
+	LastHeard() time.Time
 	// Overdue reports that a ping is late, which is an early sign of a dead path.
 	Overdue() bool
 	// Retiring is closed when the tunnel should be replaced, though it still works.

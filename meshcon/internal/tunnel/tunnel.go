@@ -15,6 +15,9 @@
 //
 // The stream of a UDP flow carries its datagrams as RFC 9298's capsules: see package datagram.
 //
+// A dial can name its replica: see [Aim]. Where both ends have [FeatureResume], an agent's tunnels to one
+// replica share their streams, which then outlive any one of them: see package resume.
+//
 // An older agent must work with a newer gateway. So both ends ignore fields,
 // messages and headers that they do not know, and none is ever given a new meaning.
 // Anything that an old peer must not silently ignore is a [Feature], and is used only if the peer has listed it.

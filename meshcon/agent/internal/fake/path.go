@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/meshcon/internal/wake"
 )
 
@@ -34,7 +35,7 @@ func NewPath(ctx context.Context, name string, replicas ...*Replica) *Path {
 func (p *Path) String() string { return p.name }
 
 // Secure adds nothing.
-func (*Path) Secure(_ context.Context, raw net.Conn) (net.Conn, error) { return raw, nil }
+func (*Path) Secure(_ context.Context, raw net.Conn, _ tunnel.Aim) (net.Conn, error) { return raw, nil }
 
 // Reach connects to the next replica.
 func (p *Path) Reach(ctx context.Context) (net.Conn, error) {

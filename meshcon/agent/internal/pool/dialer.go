@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,12 +16,18 @@ import (
 type dialer struct {
 	pool        *Pool
 	gateway     Gateway
+	bundle      *bundle       // the one that it dials for, or nil if any replica will do
+	misses      atomic.Int32  // the dials in a row that reached a replica which has a tunnel
 	hurry       chan struct{} // a tunnel was lost: forget the backoff
 	search      chan struct{} // the gateway has a new replica
 	lastFailure atomic.Pointer[string]
 	// handshake is the step of the one dial that has connected and is not yet admitted, or nil. Only one dial
 	// may be at that stage: dials that hung all connect when the network returns, and their key exchanges would overload the replica.
 	handshake atomic.Pointer[step]
+}
+
+func (p *Pool) newDialer(gateway Gateway, b *bundle) *dialer {
+	return &dialer{pool: p, gateway: gateway, bundle: b, hurry: make(chan struct{}, 1), search: make(chan struct{}, 1)}
 }
 
 // A step is what a handshake waits for, in the words of a message.
@@ -46,9 +51,8 @@ func (d *dialer) obstacle() string {
 	return "no answer yet"
 }
 
+// run dials until ctx ends. Its tunnels last as long as the pool.
 func (d *dialer) run(ctx context.Context) {
-	var tunnels sync.WaitGroup
-	defer tunnels.Wait()
 	results := make(chan error)
 	var plan schedule
 	timer := time.NewTimer(0)
@@ -62,48 +66,59 @@ func (d *dialer) run(ctx context.Context) {
 		case <-d.search:
 			plan.search(time.Now())
 		case err := <-results:
-			if errors.Is(err, errSpare) {
+			if errors.Is(err, errSpare) && d.bundle == nil {
+				d.misses.Add(1)
 				plan.spare(time.Now(), d.pool.othersExist())
 			} else {
+				d.misses.Store(0)
 				plan.ended(time.Now(), err)
 			}
 		case <-timer.C:
-			if !d.pool.short() || d.handshake.Load() != nil {
+			if !d.pool.short(d.bundle) || d.handshake.Load() != nil {
 				plan.next = time.Now().Add(redialInterval)
 				break
 			}
 			plan.started(time.Now())
-			tunnels.Go(func() { d.keep(ctx, results) })
+			d.pool.running.Go(func() { d.keep(ctx, results) })
 		}
 		timer.Reset(time.Until(plan.next))
 	}
 }
 
 // keep dials one tunnel, reports how that went, and serves it until it ends.
-func (d *dialer) keep(ctx context.Context, results chan<- error) {
+func (d *dialer) keep(dialling context.Context, results chan<- error) {
+	ctx := d.pool.life
 	l, err := d.join(ctx)
 	if errors.Is(err, errOutrun) {
 		return
 	}
-	if err != nil && !errors.Is(err, errSpare) && ctx.Err() == nil {
+	switch {
+	case err == nil || errors.Is(err, errSpare) || ctx.Err() != nil:
+	case d.bundle != nil: // the pool's own dialers report a fault of the address
+		d.pool.cfg.Log.Debug("cannot reach a replica by name", "gateway", d.gateway.String(), "replica", d.bundle.replica, "error", err)
+	default:
 		d.failed(ctx, err)
 	}
 	select {
 	case results <- err:
-	case <-ctx.Done():
+	case <-dialling.Done():
 	}
 	if err != nil {
 		return
 	}
 	d.lastFailure.Store(nil)
 	d.pool.logged.Forget(d.gateway.String())
-	l.log.Info("connected", "identity", l.identity)
+	level := slog.LevelInfo
+	if l.extra { // these come and go with the load
+		level = slog.LevelDebug
+	}
+	l.log.Log(ctx, level, "connected", "identity", l.identity)
 
 	err = l.serve(ctx)
 	switch {
 	case ctx.Err() != nil:
 	case errors.Is(err, errRetired) || errors.Is(err, errMoved):
-		l.log.Info("tunnel closed", "cause", err)
+		l.log.Log(ctx, level, "tunnel closed", "cause", err)
 	case refusal.As(err) != nil:
 		d.failed(ctx, err)
 	default:

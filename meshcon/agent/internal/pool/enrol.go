@@ -28,13 +28,13 @@ func enrol(handshake context.Context, gateway Gateway, request tunnel.Enrol, pro
 	if err != nil {
 		return err
 	}
-	secure, err := gateway.Secure(handshake, raw)
+	secure, err := gateway.Secure(handshake, raw, nil)
 	if err != nil {
 		return err
 	}
 	conn := h2.Client(secure, h2.Config{Accept: tunnel.Stream.Reset})
 	defer conn.Close()
-	stream, err := openControl(handshake, conn)
+	stream, err := openControl(handshake, conn, nil)
 	if err != nil {
 		return err
 	}

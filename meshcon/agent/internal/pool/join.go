@@ -29,35 +29,75 @@ func (d *dialer) join(ctx context.Context) (*link, error) {
 		return nil, errOutrun
 	}
 	defer d.handshake.Store(nil)
-	secure, err := gateway.Secure(handshake, raw)
+	aim, rescue := d.aim()
+	secure, err := d.secure(handshake, raw, aim, rescue)
 	if err != nil {
 		return nil, explainTimeout(handshake, err)
 	}
-	conn := h2.Client(secure, h2.Config{Accept: p.cfg.Inbound, Budget: p.budget})
-	l, err := d.greet(ctx, handshake, secure, conn)
-	if err != nil {
-		_ = conn.Close()
+	l := newLink(p)
+	defer close(l.decided)
+	l.conn = h2.Client(secure, h2.Config{Accept: l.accept, Budget: p.budget})
+	if err := d.greet(ctx, handshake, secure, l, rescue); err != nil {
+		_ = l.conn.Close()
 		return nil, explainTimeout(handshake, err)
 	}
 	l.log = p.cfg.Log.With("gateway", gateway.String(), "replica", l.replica)
+	if l.via != "" {
+		l.log = l.log.With("via", l.via)
+	}
 	p.settle(l, true)
 	return l, nil
 }
 
+// aim returns which replicas the next dial is for, and whether streams are stranded without it.
+func (d *dialer) aim() (aim tunnel.Aim, rescue bool) {
+	p := d.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if d.bundle != nil {
+		return tunnel.Only(d.bundle.replica), p.stranded(d.bundle)
+	}
+	if covered := p.covered(); d.misses.Load() >= maxMisses && len(covered) < min(p.cfg.Size, p.replicas) {
+		return tunnel.AnyBut(covered), false
+	}
+	return nil, false
+}
+
+func (d *dialer) secure(handshake context.Context, raw net.Conn, aim tunnel.Aim, rescue bool) (net.Conn, error) {
+	if rescue {
+		var cancel context.CancelFunc
+		handshake, cancel = context.WithTimeout(handshake, rescueAnswerTimeout)
+		defer cancel()
+	}
+	secure, err := d.gateway.Secure(handshake, raw, aim)
+	if len(aim) > 0 && tunnel.IsNoSuchReplica(err) {
+		return nil, fmt.Errorf("%w: the one that answered can pass it on to no other", errSpare)
+	}
+	return secure, err
+}
+
 // greet asks for admission, unless the replica turns out to be one that the pool
 // already has. On success a place is reserved for the link.
-func (d *dialer) greet(ctx, handshake context.Context, secure net.Conn, conn tunnel.Session) (*link, error) {
+func (d *dialer) greet(ctx, handshake context.Context, secure net.Conn, l *link, rescue bool) error {
 	p := d.pool
-	stream, err := openControl(handshake, conn)
-	if err != nil {
-		return nil, err
+	var header tunnel.Header
+	if rescue {
+		header = tunnel.Header{{Name: tunnel.HeaderResume, Value: "1"}}
 	}
-	l := newLink(p, conn, stream)
-	if !p.reserve(l.replica) {
-		return nil, errSpare
+	stream, err := openControl(handshake, l.conn, header)
+	if err != nil {
+		return err
+	}
+	l.greeted(stream)
+	if !p.reserve(l) {
+		return errSpare
 	}
 	defer context.AfterFunc(handshake, stream.Reset)()
 	hello := p.cfg.Hello()
+	if !p.cfg.NoResume {
+		hello.Features = append(hello.Features, tunnel.FeatureResume)
+		hello.Bundle, hello.Extra = p.secretFor(l.replica), l.extra
+	}
 	if p.cfg.Prove != nil {
 		hello.Proof, err = p.cfg.Prove.on(secure, stream)
 	} else {
@@ -68,13 +108,12 @@ func (d *dialer) greet(ctx, handshake context.Context, secure net.Conn, conn tun
 	}
 	if err != nil {
 		p.settle(l, false)
-		return nil, err
 	}
-	return l, nil
+	return err
 }
 
-func openControl(handshake context.Context, conn tunnel.Session) (tunnel.Stream, error) {
-	stream, err := conn.Open(tunnel.Request{Authority: tunnel.ControlAuthority})
+func openControl(handshake context.Context, conn tunnel.Session, header tunnel.Header) (tunnel.Stream, error) {
+	stream, err := conn.Open(tunnel.Request{Authority: tunnel.ControlAuthority, Header: header})
 	if err == nil {
 		err = stream.Await(handshake)
 	}
@@ -121,7 +160,7 @@ func (d *dialer) hello(l *link, hello tunnel.Hello) error {
 			l.pool.checkPorts(hello, l.features)
 			l.pool.setProfile(m.Welcome.Profile)
 			l.pool.setReplicas(m.Welcome.Replicas)
-			return nil
+			return l.pool.bundleUp(l, m.Welcome.Bundle)
 		}
 	}
 }

@@ -1,6 +1,10 @@
 package pool
 
-import "time"
+import (
+	"time"
+
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
+)
 
 const (
 	// redialInterval is the longest time between the starts of two dials while the
@@ -30,6 +34,17 @@ const (
 	flushTimeout = 5 * time.Second
 	// retireGrace is how long a retired tunnel stays open for calls that were already on their way.
 	retireGrace = 10 * time.Second
+
+	// maxMisses is how many dials in a row may reach a replica that has a tunnel, before the next asks to be passed on
+	// to another. A tunnel that comes straight is worth a few tries, since it does not end with the replica in between.
+	maxMisses = 4
+	// rescueAnswerTimeout bounds the TLS handshake while streams are held. A hop may have taken
+	// the connection during an outage, and lost it, and the next dial has to wait for this one.
+	rescueAnswerTimeout = 4 * time.Second
+	// keepExtras is how long extra tunnels stay after the load for them has gone.
+	keepExtras = 10 * time.Second
+	// keepIdleBundle outlasts the replica's hold, so that the next tunnel can tell it which streams are gone.
+	keepIdleBundle = 2 * resume.LongHold
 
 	// tunnelWait is how long a call waits while there is no tunnel.
 	tunnelWait = 10 * time.Second

@@ -11,6 +11,7 @@ import (
 
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
 	"github.com/meshcon/meshcon/meshcon/internal/wake"
 )
 
@@ -28,6 +29,14 @@ type link struct {
 	identity string
 	features tunnel.Features // of the replica
 	log      *slog.Logger
+	// via is the replica that passes the tunnel on, if one does.
+	via string
+	// bundle is nil if streams end with the tunnel. Otherwise conn is bundled.
+	bundle  *bundle
+	bundled *resume.Tunnel
+	// extra says that it only adds to its bundle, and does not count towards the pool's size.
+	extra   bool
+	decided chan struct{} // closed once it is admitted or not, and the fields above are final
 
 	stateChanged chan struct{}                // the state to send may have changed
 	renew        chan struct{}                // the replica asked for a token
@@ -36,21 +45,38 @@ type link struct {
 	stated       atomic.Pointer[tunnel.State] // what the replica was last told
 
 	// Guarded by the pool's lock.
-	moving  bool
-	doubted bool
-	retired time.Time
+	moving   bool
+	detoured bool // the replica that passes it on is draining
+	doubted  bool
+	retired  time.Time
 }
 
-func newLink(p *Pool, conn tunnel.Session, control tunnel.Stream) *link {
+func newLink(p *Pool) *link {
 	return &link{
 		pool:         p,
-		conn:         conn,
-		control:      tunnel.NewControl(control, tunnel.MaxMessageSize),
-		replica:      safetext.Printable(control.ResponseHeader().Get(tunnel.HeaderReplica), maxLabel),
+		decided:      make(chan struct{}),
 		stateChanged: make(chan struct{}, 1),
 		renew:        make(chan struct{}, 1),
 		doubt:        make(chan struct{}, 1),
 		ended:        make(chan error, 1),
+	}
+}
+
+// greeted takes the control stream, once the replica has answered it.
+func (l *link) greeted(control tunnel.Stream) {
+	l.control = tunnel.NewControl(control, tunnel.MaxMessageSize)
+	l.replica = safetext.Printable(control.ResponseHeader().Get(tunnel.HeaderReplica), maxLabel)
+	l.via = safetext.Printable(control.ResponseHeader().Get(tunnel.HeaderVia), maxLabel)
+}
+
+// accept owns each stream that the replica opens. The first can overtake the Welcome.
+func (l *link) accept(s tunnel.Stream) {
+	<-l.decided
+	if l.bundled != nil {
+		s = l.bundled.Receive(s)
+	}
+	if s != nil {
+		l.pool.cfg.Inbound(s)
 	}
 }
 
@@ -70,6 +96,9 @@ func (l *link) serve(ctx context.Context) error {
 	case err = <-l.ended:
 	case <-ctx.Done():
 		err = ctx.Err()
+	}
+	if l.bundled != nil && ctx.Err() != nil {
+		l.bundled.Abandon()
 	}
 	l.pool.remove(l)
 	cancel()
@@ -124,8 +153,15 @@ func (l *link) receive() error {
 			wake.Nudge(l.renew)
 		case m.Move != nil:
 			moved = true
-			l.log.Info("the replica is draining, moving to another")
-			l.pool.update(func() { l.moving = true })
+			if !l.extra {
+				l.log.Info("the replica is draining, moving to another")
+			}
+			l.pool.update(func() {
+				l.moving = true
+				for _, other := range l.pool.links {
+					other.detoured = other.detoured || other.via == l.replica
+				}
+			})
 		}
 	}
 }

@@ -13,8 +13,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/meshcon/meshcon/meshcon/internal/once"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
 	"github.com/meshcon/meshcon/meshcon/internal/wake"
 	"github.com/meshcon/meshcon/pkg/hbone"
 )
@@ -24,7 +27,7 @@ type Gateway interface {
 	fmt.Stringer
 	Reach(ctx context.Context) (net.Conn, error)
 	// Secure verifies the replica at the end of raw, or closes it.
-	Secure(ctx context.Context, raw net.Conn) (net.Conn, error)
+	Secure(ctx context.Context, raw net.Conn, aim tunnel.Aim) (net.Conn, error)
 }
 
 // A Follower receives the control messages of each replica, until its tunnel ends. It may send on the control stream.
@@ -55,6 +58,8 @@ type Config struct {
 	Gateways []Gateway
 	// Size is how many tunnels to keep, each to a different replica.
 	Size int
+	// NoResume makes each stream end with its tunnel. There is then only one tunnel to a replica.
+	NoResume bool
 	// Hello leaves out the token and the state, which the pool fills in.
 	Hello func() tunnel.Hello
 	Token func(context.Context) (string, error)
@@ -76,15 +81,21 @@ var ErrStopped = errors.New("the agent has stopped")
 type Pool struct {
 	cfg     Config
 	budget  *hbone.Budget
-	dialers []*dialer
+	keeper  *resume.Keeper
+	dialers []*dialer // those that take any replica
 	logged  once.Causes
 	changed wake.Signal // notified by every update
 
+	// life is Run's context. A tunnel may outlive the dialer that made it, but not this.
+	life    context.Context
+	running sync.WaitGroup
+
 	mu       sync.Mutex
-	links    []*link  // admitted, oldest first
-	joining  []string // the replicas that have yet to answer a hello
-	healthy  int      // how many links were healthy at the last review
-	replicas int      // how many the gateway says that it has
+	links    []*link            // admitted, oldest first
+	bundles  map[string]*bundle // by replica
+	joining  []*link            // those whose replica has yet to answer the hello
+	healthy  int                // how many links were healthy at the last review
+	replicas int                // how many the gateway says that it has
 	state    tunnel.State
 	profile  *tunnel.Profile
 	awake    time.Time // when this process was last seen to run
@@ -93,31 +104,46 @@ type Pool struct {
 
 // New returns a pool that dials nothing until Run.
 func New(cfg Config) *Pool {
-	p := &Pool{cfg: cfg, budget: hbone.NewBudget(receiveBudget)}
+	p := &Pool{cfg: cfg, budget: hbone.NewBudget(receiveBudget), bundles: map[string]*bundle{}}
+	p.keeper = resume.NewKeeper(p.budget, receiveBudget)
 	for _, gateway := range cfg.Gateways {
-		p.dialers = append(p.dialers, &dialer{pool: p, gateway: gateway, hurry: make(chan struct{}, 1), search: make(chan struct{}, 1)})
+		p.dialers = append(p.dialers, p.newDialer(gateway, nil))
 	}
 	return p
 }
 
 // Run keeps the tunnels until ctx ends, and then closes them.
 func (p *Pool) Run(ctx context.Context) {
-	var wg sync.WaitGroup
+	p.life = ctx
 	for _, d := range p.dialers {
-		wg.Go(func() { d.run(ctx) })
+		p.running.Go(func() { d.run(ctx) })
 	}
-	ticker := time.NewTicker(reviewInterval)
-	defer ticker.Stop()
+	timer := time.NewTimer(reviewInterval)
+	defer timer.Stop()
 	for ctx.Err() == nil {
 		select {
-		case <-ticker.C:
-			p.update(func() {})
+		case <-timer.C:
+			next := reviewInterval
+			p.update(func() {
+				if p.tend() {
+					next = resume.ReviewInterval
+				}
+			})
+			timer.Reset(next)
 		case <-ctx.Done():
 		}
 	}
 	p.update(func() { p.stopped = true })
-	wg.Wait()
+	p.running.Wait()
+	p.update(func() {
+		for _, b := range p.bundles {
+			p.drop(b, ErrStopped)
+		}
+	})
 }
+
+// Register adds the metrics of held and resumed streams.
+func (p *Pool) Register(registry prometheus.Registerer) { p.keeper.Register(registry, "meshcon_agent") }
 
 // update makes a change under the lock, and acts on the result.
 func (p *Pool) update(change func()) {
@@ -171,7 +197,7 @@ type Status struct {
 	Tunnels int
 	// Answering leaves out the tunnels that have gone silent.
 	Answering int
-	// Streams leaves out the control streams.
+	// Streams leaves out the control streams, and takes in those that are held.
 	Streams int
 	// RTT is the longest round-trip time.
 	RTT time.Duration
@@ -189,6 +215,9 @@ func (p *Pool) Status() Status {
 		}
 		s.Streams += l.streams()
 		s.RTT = max(s.RTT, l.conn.RTT())
+	}
+	for _, b := range p.bundles {
+		s.Streams += b.Held()
 	}
 	return s
 }

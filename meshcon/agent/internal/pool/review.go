@@ -13,6 +13,7 @@ type fitness int
 
 const (
 	healthy fitness = iota // counts towards the pool's size
+	extra                  // it only adds to its bundle
 	leaving                // asked to move, retired, or near its last stream ID
 	overdue                // its ping is late: probably dead, so the last resort
 )
@@ -24,19 +25,21 @@ func (l *link) fitness() fitness {
 		return overdue
 	case l.moving || !l.retired.IsZero() || l.needsReplacing():
 		return leaving
+	case l.extra:
+		return extra
 	}
 	return healthy
 }
 
 func (l *link) healthy() bool { return l.fitness() == healthy }
 
-// needsReplacing reports whether the replica is going away, or the connection is near its last stream ID.
+// needsReplacing reports whether the replica, or the one that passes the tunnel on, is going away, or the connection is near its last stream ID.
 func (l *link) needsReplacing() bool {
 	select {
 	case <-l.conn.Retiring():
 		return true
 	default:
-		return false
+		return l.detoured
 	}
 }
 
@@ -45,11 +48,14 @@ func (l *link) retire() {
 	if l.retired.IsZero() {
 		l.retired = time.Now()
 		wake.Nudge(l.stateChanged)
+		if l.bundled != nil {
+			l.bundled.Retire()
+		}
 	}
 }
 
 // review makes the dialers skip their backoff when a tunnel has stopped being healthy. It also
-// retires extra tunnels, which appear when an overdue one recovers after it was replaced.
+// retires surplus tunnels, which appear when an overdue one recovers after it was replaced.
 func (p *Pool) review() {
 	var kept []*link
 	for _, l := range p.links {
@@ -77,6 +83,7 @@ func (p *Pool) review() {
 		}
 	}
 	p.healthy = len(kept)
+	p.reviewBundles()
 }
 
 // setReplicas takes the gateway's count of its replicas, and restarts the search when there is a new one.
@@ -105,38 +112,56 @@ var (
 
 // covered returns the replicas with a tunnel that is healthy or being admitted.
 func (p *Pool) covered() []string {
-	replicas := slices.Clone(p.joining)
-	for _, l := range p.links {
-		if l.healthy() {
+	var replicas []string
+	for _, l := range slices.Concat(p.joining, p.links) {
+		if l.healthy() && !slices.Contains(replicas, l.replica) {
 			replicas = append(replicas, l.replica)
 		}
 	}
 	return replicas
 }
 
-// short reports whether the pool needs another tunnel.
-func (p *Pool) short() bool {
+// short reports whether a bundle needs another tunnel or, given nil, whether the pool does.
+// One that another replica passes on leaves the pool short, since a direct one would be better.
+func (p *Pool) short(b *bundle) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.covered()) < p.cfg.Size
+	if b != nil {
+		return p.wants(b)
+	}
+	return len(p.covered()) < p.cfg.Size || slices.ContainsFunc(p.links, (*link).indirect)
 }
 
-// reserve keeps other dialers from also connecting to replica, until settle is called. It does so only if a tunnel there is needed.
-func (p *Pool) reserve(replica string) bool {
+func (l *link) indirect() bool { return l.via != "" && l.healthy() }
+
+// reserve keeps other dialers from also connecting to a link's replica, until settle is called.
+// It does so only if a tunnel there is needed, and decides whether that is an extra one.
+func (p *Pool) reserve(l *link) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	covered := p.covered()
-	if len(covered) >= p.cfg.Size || slices.Contains(covered, replica) {
+	covered, b := p.covered(), p.bundles[l.replica]
+	shortcut := l.via == "" && slices.ContainsFunc(p.links, func(other *link) bool { return other.replica == l.replica && other.indirect() })
+	switch {
+	case p.isJoining(l.replica):
+		return false
+	case len(covered) < p.cfg.Size && !slices.Contains(covered, l.replica), shortcut:
+	case b != nil && p.wants(b):
+		l.extra = true
+	default:
 		return false
 	}
-	p.joining = append(p.joining, replica)
+	p.joining = append(p.joining, l)
 	return true
+}
+
+func (p *Pool) isJoining(replica string) bool {
+	return slices.ContainsFunc(p.joining, func(l *link) bool { return l.replica == replica })
 }
 
 // settle ends the reservation for l, and adds l to the pool if it was admitted.
 func (p *Pool) settle(l *link, admitted bool) {
 	p.update(func() {
-		p.joining = slices.DeleteFunc(p.joining, func(r string) bool { return r == l.replica })
+		p.joining = slices.DeleteFunc(p.joining, func(other *link) bool { return other == l })
 		if admitted {
 			p.links = append(p.links, l)
 		}

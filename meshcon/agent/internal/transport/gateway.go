@@ -112,8 +112,8 @@ func (g Gateway) Reach(ctx context.Context) (net.Conn, error) {
 }
 
 // Secure starts TLS on what Reach returned, and verifies the replica. If it fails, it closes raw.
-func (g Gateway) Secure(ctx context.Context, raw net.Conn) (net.Conn, error) {
-	conn := tls.Client(hbone.Batch(raw), g.Trust.gatewayConfig(g.host))
+func (g Gateway) Secure(ctx context.Context, raw net.Conn, aim tunnel.Aim) (net.Conn, error) {
+	conn := tls.Client(hbone.Batch(raw), g.Trust.gatewayConfig(g.host, aim))
 	if err := conn.HandshakeContext(ctx); err != nil {
 		_ = raw.Close()
 		return nil, explainHandshake(err)

@@ -44,7 +44,7 @@ func (g Gateway) dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return g.Secure(ctx, raw)
+	return g.Secure(ctx, raw, nil)
 }
 
 func gatewayAt(addr string, trust TrustConfig) Gateway {

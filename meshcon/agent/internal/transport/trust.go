@@ -69,11 +69,11 @@ func NewTrust(cfg TrustConfig, log *slog.Logger) (*Trust, error) {
 
 func (t *Trust) private() bool { return len(t.roots)+len(t.pins) > 0 }
 
-func (t *Trust) gatewayConfig(host string) *tls.Config {
+func (t *Trust) gatewayConfig(host string, aim tunnel.Aim) *tls.Config {
 	name, verify := t.verifier(host)
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13,
-		NextProtos: []string{tunnel.ALPN},
+		NextProtos: aim.Protocols(),
 		ServerName: name,
 		// A pinned root arrives with the chain, too late for RootCAs.
 		InsecureSkipVerify: true, // VerifyConnection does the whole check

@@ -9,8 +9,10 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/identity"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/network"
@@ -21,6 +23,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/plan"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
 	"github.com/meshcon/meshcon/meshcon/internal/wake"
 	"github.com/meshcon/meshcon/pkg/hbone"
 )
@@ -45,6 +48,10 @@ type Config struct {
 	BBR bool
 	// Budget bounds the bytes that tunnels hold for slow readers.
 	Budget *hbone.Budget
+	// Keeper bounds the bytes that streams keep in order to outlive their tunnels. Without it they do not.
+	Keeper *resume.Keeper
+	// Dial connects to another replica, and counts the socket against owner.
+	Dial func(ctx context.Context, owner string, to netip.AddrPort) (net.Conn, error)
 	// Call carries a stream that an admitted agent has opened.
 	Call func(workload discovery.Key, from *roster.Way, s tunnel.Stream)
 	// Refused is told of each refusal of an identity that could be one of the workload's principals.
@@ -56,9 +63,10 @@ type Config struct {
 // Server is the gateway's end of all tunnels.
 type Server struct {
 	Config
-	tls  *tls.Config
-	gate network.Gate
-	left wake.Signal
+	tls     *tls.Config
+	gate    network.Gate
+	left    wake.Signal
+	spliced atomic.Int64 // connections that are being passed on to other replicas
 
 	// life ends with Close.
 	life context.Context
@@ -66,6 +74,7 @@ type Server struct {
 
 	mu       sync.Mutex
 	sessions map[discovery.Key]map[*session]struct{}
+	bundles  map[discovery.Key]map[secretHash]*bundle
 	admitted int
 	serving  int // connections, admitted or not
 	replicas int // with a Lease, this one among them
@@ -74,11 +83,8 @@ type Server struct {
 
 // New returns a Server that follows the mirror.
 func New(cfg Config) *Server {
-	s := &Server{Config: cfg, sessions: map[discovery.Key]map[*session]struct{}{}}
+	s := &Server{Config: cfg, sessions: map[discovery.Key]map[*session]struct{}{}, bundles: map[discovery.Key]map[secretHash]*bundle{}}
 	s.life, s.stop = context.WithCancelCause(context.Background())
-	if s.Secure == nil {
-		s.Secure = s.handshake
-	}
 	s.tls = &tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		NextProtos:             []string{tunnel.ALPN},
@@ -95,6 +101,7 @@ func New(cfg Config) *Server {
 			for _, t := range s.sessionsOf(before.Key) {
 				t.recheck()
 			}
+			s.recheckBundles(before.Key)
 		}
 	}, Machine: s.machineChanged, Replica: s.countReplica})
 
@@ -104,20 +111,22 @@ func New(cfg Config) *Server {
 		defer s.mu.Unlock()
 		return float64(s.admitted)
 	})
+	t.Gauge("meshcon_gateway_spliced_tunnels", "Tunnels that this replica passes on to the one that their agent asked for.", func() float64 {
+		return float64(s.spliced.Load())
+	})
 	t.Gauge("meshcon_gateway_handshakes", "Connections that wait to be admitted.", func() float64 { return float64(s.gate.Size()) })
 	return s
 }
 
 // Handle runs a connection to the tunnel port, until it ends.
 func (s *Server) Handle(conn net.Conn) {
-	if p := s.enter(conn, tunnel.BusyAlert); p != nil {
-		s.serve(conn, p)
+	if p := s.enter(conn, network.Source(conn), tunnel.BusyAlert); p != nil {
+		s.serve(conn, p, "")
 	}
 }
 
 // enter takes a connection in, or answers that it is busy, closes it and returns nil.
-func (s *Server) enter(conn net.Conn, busy string) *network.Pass {
-	source := network.Source(conn)
+func (s *Server) enter(conn net.Conn, source netip.AddrPort, busy string) *network.Pass {
 	p, turnedAway := s.gate.Enter(conn, source)
 	if p == nil {
 		_, _ = io.WriteString(conn, busy) // a new socket takes this much without waiting
@@ -173,6 +182,7 @@ func (s *Server) updateAll() {
 // Flush waits until every agent has read what was sent to it. Without that, on a
 // slow link, closing a tunnel could lose the end of a connection that has finished.
 func (s *Server) Flush(ctx context.Context) {
+	s.awaitHeld(ctx)
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
 	var wg sync.WaitGroup
@@ -198,6 +208,11 @@ func (s *Server) Close() {
 		defer s.mu.Unlock()
 		return s.serving == 0
 	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range s.allBundles() {
+		s.drop(b, errStopped)
+	}
 }
 
 func (s *Server) count(connections int) {
@@ -223,9 +238,11 @@ func (s *Server) sessionsOf(workload discovery.Key) []*session {
 func (s *Server) register(t *session) *refusal.Error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case s.draining:
+	switch b := s.bundleFor(t); {
+	case s.draining && (b == nil || !b.Busy()):
 		return s.refuseDraining()
+	case t.extra && b != nil && !t.resuming && (b.Size() >= maxBundled || len(s.sessions[t.workload]) >= maxTunnelsForExtras):
+		return refusal.New(refusal.Limit, "%s has too many tunnels on replica %s to add more for its load", t.workload, s.Replica)
 	case len(s.sessions[t.workload]) >= maxTunnels:
 		return refusal.New(refusal.Limit,
 			"%s has its limit of %d tunnels on replica %s: stop some agents, or split them over several RemoteWorkloads", t.workload, maxTunnels, s.Replica)

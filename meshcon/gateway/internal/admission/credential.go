@@ -77,6 +77,7 @@ func (t *session) takeToken(token string) error {
 	t.credential.stop()
 	t.credential = newCredential(token, id, err == nil)
 	t.setIdentity(id)
+	t.followIdentity()
 	t.server.Roster.Renewed(t.workload, t.way, id.Expires())
 	t.recheck() // a change during the review was judged by the old identity
 	return nil

@@ -71,17 +71,17 @@ func (h holder) Review(context.Context) error {
 	return h.answer
 }
 
-// A peer is an agent's end of an admitted tunnel.
-type peer struct {
+// A client is an agent's end of an admitted tunnel.
+type client struct {
 	*issuer
 	roster   *roster.Roster
 	warnings atomic.Int32
 	refused  chan *refusal.Error
 }
 
-func connect(t *testing.T, i *issuer, token func() string) *peer {
+func connect(t *testing.T, i *issuer, token func() string) *client {
 	t.Helper()
-	p := &peer{issuer: i, roster: roster.New(), refused: make(chan *refusal.Error, 1)}
+	p := &client{issuer: i, roster: roster.New(), refused: make(chan *refusal.Error, 1)}
 	mirror, log := discovery.New(), slog.New(slog.DiscardHandler)
 	mirror.SetWorkload(workload, &discovery.Workload{Meta: discovery.Meta{Key: workload}})
 	cert := selfSigned(t)
@@ -134,7 +134,7 @@ func selfSigned(t *testing.T) *tls.Certificate {
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
 }
 
-func (p *peer) lasts(t *testing.T, period time.Duration) {
+func (p *client) lasts(t *testing.T, period time.Duration) {
 	t.Helper()
 	select {
 	case refused := <-p.refused:
@@ -146,7 +146,7 @@ func (p *peer) lasts(t *testing.T, period time.Duration) {
 	}
 }
 
-func (p *peer) endsWithin(t *testing.T, limit time.Duration, reason refusal.Reason) {
+func (p *client) endsWithin(t *testing.T, limit time.Duration, reason refusal.Reason) {
 	t.Helper()
 	select {
 	case refused := <-p.refused:

@@ -23,8 +23,8 @@ import (
 
 var errHandshakeTimeout = fmt.Errorf("not admitted within %v", tunnel.HandshakeTimeout)
 
-// serve runs one connection, from its TLS handshake to its end.
-func (s *Server) serve(raw net.Conn, p *network.Pass) {
+// serve runs one connection, from its TLS handshake to its end. via names the replica that has passed it on, if one has.
+func (s *Server) serve(raw net.Conn, p *network.Pass, via string) {
 	s.count(1)
 	defer s.count(-1)
 	defer s.gate.Leave(p)
@@ -37,7 +37,15 @@ func (s *Server) serve(raw net.Conn, p *network.Pass) {
 	deadline := time.AfterFunc(time.Until(p.Since.Add(tunnel.HandshakeTimeout)), func() { t.end(errHandshakeTimeout) })
 	defer deadline.Stop()
 
-	secure, err := s.Secure(t.ctx, raw)
+	var read []byte
+	if s.Secure == nil && via == "" { // a connection is passed on only once, so it cannot loop
+		var aim tunnel.Aim
+		if read, aim = readHello(raw); !aim.Takes(s.Replica) {
+			s.splice(t.ctx, raw, read, aim, p, deadline)
+			return
+		}
+	}
+	secure, err := s.handshake(t.ctx, raw, read)
 	if err != nil {
 		// Balancers' health checks look like this, so it is no warning.
 		s.Log.Debug("no TLS handshake", "source", p.Source.String(), "error", err)
@@ -47,7 +55,7 @@ func (s *Server) serve(raw net.Conn, p *network.Pass) {
 	t.link.Session = h2.Server(secure, h2.Config{Accept: t.handleStream, Budget: s.Budget})
 	defer t.link.Close()
 
-	first, err := t.greet()
+	first, err := t.greet(via)
 	if err == nil && first.Enrol != nil {
 		t.farewell(t.enrol(first.Enrol))
 		return
@@ -57,18 +65,21 @@ func (s *Server) serve(raw net.Conn, p *network.Pass) {
 	}
 	if err == nil {
 		deadline.Stop()
-		err = t.run(first.Hello.State)
+		err = t.run(first.Hello)
 	}
 	t.farewell(err)
 }
 
-func (s *Server) handshake(ctx context.Context, raw net.Conn) (net.Conn, error) {
-	secure := tls.Server(hbone.Batch(raw), s.tls)
+func (s *Server) handshake(ctx context.Context, raw net.Conn, read []byte) (net.Conn, error) {
+	if s.Secure != nil {
+		return s.Secure(ctx, raw)
+	}
+	secure := tls.Server(rewind(raw, read), s.tls)
 	return secure, secure.HandshakeContext(ctx)
 }
 
 // greet answers the control stream, and returns the agent's first message.
-func (t *session) greet() (first tunnel.Message, err error) {
+func (t *session) greet(via string) (first tunnel.Message, err error) {
 	var stream tunnel.Stream
 	select {
 	case stream = <-t.opened:
@@ -77,11 +88,16 @@ func (t *session) greet() (first tunnel.Message, err error) {
 	case <-t.ctx.Done():
 		return first, context.Cause(t.ctx)
 	}
-	if t.server.isDraining() {
+	t.resuming = stream.Request().Header.Get(tunnel.HeaderResume) != ""
+	if t.server.isDraining() && !t.resuming {
 		stream.Refuse(t.server.refuseDraining())
 		return first, errStopped
 	}
-	if err := stream.Accept(tunnel.Header{{Name: tunnel.HeaderReplica, Value: t.server.Replica}, {Name: tunnel.HeaderMachines, Value: "1"}}); err != nil {
+	answer := tunnel.Header{{Name: tunnel.HeaderReplica, Value: t.server.Replica}, {Name: tunnel.HeaderMachines, Value: "1"}}
+	if via != "" {
+		answer = append(answer, hbone.Field{Name: tunnel.HeaderVia, Value: via})
+	}
+	if err := stream.Accept(answer); err != nil {
 		return first, err
 	}
 	t.control = tunnel.NewControl(stream, tunnel.MaxHelloSize)
@@ -144,6 +160,7 @@ func (t *session) admit(hello *tunnel.Hello, known func()) (err error) {
 		Name: safetext.Printable(hello.Instance, maxLabelText), Build: safetext.Printable(hello.Build, maxLabelText),
 		Identity: t.identity().String(), Source: t.source, Since: time.Now(), FirstExpiry: t.identity().Expires(),
 	}
+	t.secret, t.extra = hello.Bundle, hello.Extra
 	if refused := t.server.register(t); refused != nil {
 		return refused
 	}

@@ -25,7 +25,7 @@ func (t *session) instance() *discovery.Workload {
 // updateInstance follows spec.instanceServices and what the agent last said. It needs stateMu.
 func (t *session) updateInstance() {
 	e, w := &t.instanceEntry, t.instance()
-	if e.left {
+	if e.left || t.extra {
 		return
 	}
 	if w == nil {
@@ -46,7 +46,9 @@ func (t *session) updateInstance() {
 
 // leaveRoster takes the session out of each of its places.
 func (t *session) leaveRoster(leave func(discovery.Key, *roster.Way)) {
-	leave(t.workload, t.way)
+	if !t.extra {
+		leave(t.workload, t.way)
+	}
 	t.stateMu.Lock()
 	defer t.stateMu.Unlock()
 	if t.instanceEntry.left = true; t.instanceEntry.key.Name != "" {

@@ -1,17 +1,27 @@
 package admission
 
-import "time"
+import (
+	"time"
+
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
+)
 
 // Before a tunnel is admitted. Its time for that is [tunnel.HandshakeTimeout].
 const (
 	// workloadWait is how long the mirror gets to learn of a RemoteWorkload that was just written.
 	workloadWait = 500 * time.Millisecond
+	// spliceTimeout bounds the wait for another replica to take a connection that was aimed at it.
+	spliceTimeout = 2 * time.Second
 )
 
 // While a tunnel is open.
 const (
 	// maxTunnels is for one workload on one replica.
 	maxTunnels = 1000
+	// Past maxTunnelsForExtras, the rest are kept for agents that have none.
+	maxTunnelsForExtras = maxTunnels * 3 / 4
+	// maxBundled is for one agent. It is twice what an agent wants, since those that it has replaced may still be open.
+	maxBundled = 2 * resume.MaxTunnels
 
 	// An agent that sends more control messages than this is dropped.
 	messageRate  = 20

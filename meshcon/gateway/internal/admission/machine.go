@@ -34,6 +34,7 @@ func (s *Server) machineChanged(before, _ *discovery.Machine) {
 			t.recheck()
 		}
 	}
+	s.recheckBundles(before.Workload)
 }
 
 // enrol answers a connection that came only to enrol a machine.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/netip"
 	"reflect"
@@ -25,7 +26,13 @@ import (
 var errEarlyStream = errors.New("it opened a stream before it was admitted")
 
 // features are what a replica tells each agent that it can do.
-var features = tunnel.Features{tunnel.FeatureLookup, tunnel.FeatureAddress, tunnel.FeatureUDP}
+func (s *Server) features() tunnel.Features {
+	all := tunnel.Features{tunnel.FeatureLookup, tunnel.FeatureAddress, tunnel.FeatureUDP}
+	if s.Keeper != nil {
+		all = append(all, tunnel.FeatureResume)
+	}
+	return all
+}
 
 // A session is the gateway's end of one tunnel.
 type session struct {
@@ -50,6 +57,10 @@ type session struct {
 	control  *tunnel.Control
 	workload discovery.Key
 	way      *roster.Way
+	bundle   *bundle // nil if its streams end with it
+	secret   string  // of that bundle
+	// extra keeps it out of the roster, and resuming says that the agent has streams that wait for it.
+	extra, resuming bool
 
 	stateMu       sync.Mutex
 	said, state   tunnel.State // what the agent last reported, and what the roster holds
@@ -75,7 +86,12 @@ func (t *session) handleStream(stream tunnel.Stream) {
 	case t.ctx.Err() != nil:
 		stream.Refuse(refusal.New(refusal.Draining, "the tunnel is closing"))
 	case t.welcomed.Load():
-		t.server.Call(t.workload, t.way, stream)
+		if t.link.bundled != nil {
+			stream = t.link.bundled.Receive(stream)
+		}
+		if stream != nil {
+			t.server.Call(t.workload, t.way, stream)
+		}
 	case stream.Request().Authority == tunnel.ControlAuthority && t.greeted.CompareAndSwap(false, true):
 		t.opened <- stream
 	default:
@@ -85,7 +101,7 @@ func (t *session) handleStream(stream tunnel.Stream) {
 }
 
 // run serves an admitted tunnel, and returns why it ended.
-func (t *session) run(state tunnel.State) error {
+func (t *session) run(hello *tunnel.Hello) error {
 	s := t.server
 	defer s.unregister(t)
 	// The workload may have changed before the session was registered, so check it again.
@@ -95,25 +111,35 @@ func (t *session) run(state tunnel.State) error {
 	}
 	t.profile, t.replicas = t.profileOf(w), s.replicaCount()
 	t.link.SetOwner(t.workload.String())
+	if err := t.joinBundle(hello); err != nil {
+		return err
+	}
 	t.welcomed.Store(true)
-	welcome := &tunnel.Welcome{Version: tunnel.Version, Identity: t.way.Identity, Profile: t.profile, Replicas: t.replicas, Features: features}
+	welcome := &tunnel.Welcome{
+		Version: tunnel.Version, Identity: t.way.Identity, Profile: t.profile, Replicas: t.replicas, Features: s.features(), Bundle: t.secret,
+	}
 	if err := t.control.Send(tunnel.Message{Welcome: welcome}); err != nil {
 		return err
 	}
 
-	t.pingSameName()
-	t.said, t.state = state, sanitized(plan.InstanceState(w, state))
-	s.Roster.Add(t.workload, t.way, t.state)
+	t.said, t.state = hello.State, sanitized(plan.InstanceState(w, hello.State))
+	level := slog.LevelDebug // extra tunnels come and go with the load
+	if !t.extra {
+		level = slog.LevelInfo
+		t.pingSameName()
+		s.Roster.Add(t.workload, t.way, t.state)
+	}
 	t.updateState(nil)
 	s.Telemetry.Admitted.Inc()
 	log := s.Log.With("workload", t.workload.String(), "instance", t.way.Name, "source", t.source.String())
-	log.Info("tunnel admitted", "identity", t.way.Identity)
+	log.Log(t.ctx, level, "tunnel admitted", "identity", t.way.Identity)
 
 	// The roster must not wait for a review or a write that is under way.
 	var wg sync.WaitGroup
 	wg.Add(1)
 	context.AfterFunc(t.ctx, func() {
 		defer wg.Done()
+		t.abandonIfFinal(context.Cause(t.ctx))
 		if refusal.As(context.Cause(t.ctx)) != nil {
 			t.leaveRoster(s.Roster.Remove)
 		} else {
@@ -123,6 +149,8 @@ func (t *session) run(state tunnel.State) error {
 	go func() { t.end(t.receive()) }() // it ends with the link, which serve closes
 	if s.Mesh != nil {
 		go func() { t.end(t.sign()) }() // so does this one
+	}
+	if s.Mesh != nil || s.isDraining() {
 		wake.Nudge(t.changed)
 	}
 	if t.way.Machine != "" {
@@ -133,7 +161,7 @@ func (t *session) run(state tunnel.State) error {
 	wg.Wait()
 
 	cause := context.Cause(t.ctx)
-	log.Info("tunnel closed", "cause", cause.Error())
+	log.Log(t.ctx, level, "tunnel closed", "cause", cause.Error())
 	return cause
 }
 
@@ -169,6 +197,9 @@ func (t *session) receive() error {
 		case !allowance.Allow():
 			return refusal.New(refusal.Limit, "the agent sent more than %d control messages a second: connect with meshcon-agent", messageRate)
 		case m.State != nil:
+			if m.State.Draining && t.link.bundled != nil {
+				t.link.bundled.Retire()
+			}
 			t.updateState(m.State)
 		case m.Sign != nil:
 			select {

@@ -29,7 +29,7 @@ func (s *Server) WebSocketServer() *http.Server {
 		MaxHeaderBytes:    32 << 10,
 		// A connection counts as a handshake from its first moment, as on the tunnel port.
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			p := s.enter(conn, tunnel.BusyResponse)
+			p := s.enter(conn, network.Source(conn), tunnel.BusyResponse)
 			if p != nil {
 				passes.Store(conn, p)
 			}
@@ -65,7 +65,7 @@ func (s *Server) upgrade(w http.ResponseWriter, r *http.Request) {
 		s.Log.Debug("no WebSocket handshake", "source", p.Source.String(), "error", err)
 		return
 	}
-	s.serve(tunnel.OverWebSocket(ws, hijacker.socket), p)
+	s.serve(tunnel.OverWebSocket(ws, hijacker.socket), p, "")
 }
 
 // A batchingHijacker puts [hbone.Batch] under the WebSocket that takes its connection.

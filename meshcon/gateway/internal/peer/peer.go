@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"io"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -33,6 +34,13 @@ type Request struct {
 	Affinity  route.Affinity `json:"affinity,omitzero"`
 	// Caller is who called the sender. An older replica leaves it out.
 	Caller tunnel.Caller `json:"caller,omitzero"`
+	// Tunnel, if set, takes the place of the rest. An older replica refuses it, as a call to a workload with no name.
+	Tunnel *Tunnel `json:"tunnel,omitempty"`
+}
+
+// A Tunnel is an agent's connection that was aimed at the peer, and came to the sender. Its TLS handshake follows the answer.
+type Tunnel struct {
+	Source netip.AddrPort `json:"source"`
 }
 
 // An Answer with no refusal accepts the call. With one, none of its bytes were used.

@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"net"
+	"path"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/backend"
@@ -32,6 +33,14 @@ func (r *Router) Peer(conn net.Conn) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 
+	if req.Tunnel != nil {
+		if peer.Write(conn, peer.Answer{}) != nil {
+			relay.Reset(conn)
+			return
+		}
+		r.Spliced(conn, req.Tunnel.Source, path.Base(sender))
+		return
+	}
 	to := discovery.Key{Namespace: req.Namespace, Name: req.Workload}
 	about.Workload, about.Target, about.Caller = r.Mirror.Declared(to), req.Port.String(), sender
 	about.Protocol = req.Port.Protocol

@@ -6,6 +6,8 @@ package router
 import (
 	"context"
 	"errors"
+	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -64,6 +66,9 @@ type Config struct {
 // Router is safe for concurrent use.
 type Router struct {
 	Config
+	// Spliced runs a tunnel that another replica has passed on. It is set before the peer port is served.
+	Spliced func(conn net.Conn, source netip.AddrPort, via string)
+
 	ended   wake.Signal
 	gate    network.Gate // for connections that have yet to send their TLS hello
 	retired context.Context

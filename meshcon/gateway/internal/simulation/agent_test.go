@@ -31,7 +31,7 @@ func (w *world) startAgent() {
 		Hello: func() tunnel.Hello {
 			return tunnel.Hello{
 				Version: tunnel.Version, AgentID: a.id, Instance: "vm",
-				Namespace: workload.Namespace, Workload: workload.Name, Ports: []string{port},
+				Namespace: workload.Namespace, Workload: workload.Name, Ports: []string{port, lastingPort},
 			}
 		},
 		Token:    w.token,

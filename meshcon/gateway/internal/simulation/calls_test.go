@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
@@ -23,6 +24,13 @@ const (
 
 // serve is the app and the Service alike. It reads a call's number, and sends it back a while later.
 func (w *world) serve(s tunnel.Stream) {
+	if strings.HasPrefix(s.Request().Authority, lastingPort) {
+		if s.Accept(nil) == nil {
+			_, _ = io.Copy(s, s)
+		}
+		s.Reset()
+		return
+	}
 	var number uint64
 	if s.Accept(nil) != nil || binary.Read(s, binary.BigEndian, &number) != nil {
 		s.Reset()
@@ -60,28 +68,35 @@ func (w *world) callOut() error {
 	return w.exchange(s)
 }
 
-// callIn calls the workload through a replica, by its ways in the router's order.
+// callIn calls the workload through a replica.
 func (w *world) callIn(r *replica) error {
-	ctx, cancel := context.WithTimeout(w.ctx, tunnel.AnswerTimeout)
-	defer cancel()
-	view := r.roster.View(workload)
-	err := errors.New("it has no tunnel")
-	for _, way := range slices.AppendSeq(slices.Collect(view.Ready(tunnel.Port{Name: port})), view.LastResort(tunnel.Port{Name: port})) {
-		var s relay.Pending
-		if s, err = way.Open(ctx, tunnel.Inbound{Port: tunnel.Port{Name: port}}); err != nil {
-			continue
-		}
-		if err = s.Await(ctx); err != nil {
-			relay.Reset(s)
-			break
-		}
+	s, err := w.connectIn(r, port)
+	if err == nil {
 		err = w.exchange(s)
-		break
 	}
 	if err != nil {
 		return fmt.Errorf("through %s: %w", r.name, err)
 	}
 	return nil
+}
+
+// connectIn tries a replica's ways in the router's order.
+func (w *world) connectIn(r *replica, name string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(w.ctx, tunnel.AnswerTimeout)
+	defer cancel()
+	view, to := r.roster.View(workload), tunnel.Port{Name: name}
+	err := errors.New("it has no tunnel")
+	for _, way := range slices.AppendSeq(slices.Collect(view.Ready(to)), view.LastResort(to)) {
+		var s relay.Pending
+		if s, err = way.Open(ctx, tunnel.Inbound{Port: to}); err != nil {
+			continue
+		}
+		if err = s.Await(ctx); err != nil {
+			relay.Reset(s)
+		}
+		return s, err
+	}
+	return nil, err
 }
 
 // keepCalling calls out, and in through each replica that publishes the workload, until the world ends.

@@ -44,7 +44,8 @@ type kind struct {
 
 var stall = &kind{name: "the path stalls", recovery: afterFault, lossUp: true, lossDown: true}
 
-var kinds = []*kind{
+// cuts are the faults of the path, which an open connection survives.
+var cuts = []*kind{
 	stall, stall, stall,
 	{name: "packets to the gateway are lost", recovery: afterFault, lossUp: true},
 	{name: "packets to the agent are lost", recovery: afterFault, lossDown: true},
@@ -61,6 +62,9 @@ var kinds = []*kind{
 		c.replica.fail(syscall.ECONNRESET)
 	})},
 	{name: "a NAT forgets tunnels", recovery: afterSilence, strike: onTunnels(connection.forget)},
+}
+
+var kinds = slices.Concat(cuts, []*kind{
 	{name: "the source of tokens is stuck", recovery: afterFault, strike: (*world).stickTokens},
 	{name: "the app is down", recovery: afterFault, strike: (*world).stopApp},
 	{name: "the app flaps", recovery: afterFault, strike: (*world).flapApp},
@@ -69,20 +73,21 @@ var kinds = []*kind{
 	{name: "a replica is killed and restarted", recovery: afterFault, strike: killReplica(func(c connection) { c.replica.abort() })},
 	{name: "a replica's node vanishes", recovery: afterSilence, strike: killReplica(connection.forget)},
 	{name: "a replica is rolled", recovery: afterFault, strike: (*world).rollReplica},
+})
+
+func upTo(r *rand.Rand, limit time.Duration) time.Duration {
+	return time.Duration(r.Int64N(int64(limit))).Round(time.Millisecond)
 }
 
 // drawFaults draws up to five faults, close enough to overlap.
 func drawFaults(r *rand.Rand) []fault {
-	upTo := func(limit time.Duration) time.Duration {
-		return time.Duration(r.Int64N(int64(limit))).Round(time.Millisecond)
-	}
 	var faults []fault
 	var at time.Duration
 	for range 1 + r.IntN(5) {
-		at += upTo(8 * time.Second)
+		at += upTo(r, 8*time.Second)
 		// Most are about as long as the product's timers.
 		longest := []time.Duration{2 * time.Second, 10 * time.Second, 10 * time.Second, 20 * time.Second, time.Minute}[r.IntN(5)]
-		faults = append(faults, fault{kind: kinds[r.IntN(len(kinds))], at: at, length: upTo(longest), choice: r.IntN(1 << 16)})
+		faults = append(faults, fault{kind: kinds[r.IntN(len(kinds))], at: at, length: upTo(r, longest), choice: r.IntN(1 << 16)})
 	}
 	return faults
 }
@@ -140,7 +145,7 @@ func killReplica(leave func(connection)) func(*world, fault) {
 		}
 		w.removeReplica(r)
 		for _, d := range w.dialledSoFar() {
-			if d.to == r {
+			if d.to == r || d.via == r {
 				leave(d.connection)
 			}
 		}
@@ -161,6 +166,12 @@ func (w *world) rollReplica(f fault) {
 	sleep(w.ctx, f.length)
 	w.removeReplica(r)
 	r.admission.Close()
+	for _, d := range w.dialledSoFar() {
+		if d.via == r {
+			d.agent.fail(syscall.ECONNRESET)
+			d.replica.fail(syscall.ECONNRESET)
+		}
+	}
 }
 
 // claimReplica picks a replica that no other fault has struck, or returns nil.

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"slices"
@@ -15,7 +16,11 @@ import (
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
+	"github.com/meshcon/meshcon/pkg/hbone"
 )
+
+const budgetSize = 256 << 20
 
 var workload = discovery.Key{Namespace: "shop", Name: "hello"}
 
@@ -34,8 +39,10 @@ func (w *world) startReplica() {
 	r := &replica{name: fmt.Sprint("gw-", len(w.started)+1), roster: roster.New(), mirror: discovery.New()}
 	r.mirror.SetWorkload(workload, &discovery.Workload{Meta: discovery.Meta{Key: workload}})
 	log := w.log.With("in", r.name)
+	budget := hbone.NewBudget(budgetSize)
 	r.admission = admission.New(admission.Config{
 		Replica: r.name, Secure: noTLS, Verifier: issuer{}, Mirror: r.mirror, Roster: r.roster,
+		Budget: budget, Keeper: resume.NewKeeper(budget, budgetSize),
 		Call:    func(_ discovery.Key, _ *roster.Way, s tunnel.Stream) { w.serve(s) },
 		Refused: func(discovery.Key, string, *refusal.Error) {}, Telemetry: telemetry.New(log, false), Log: log,
 	})
@@ -73,10 +80,24 @@ func (r *replica) ready() bool {
 	return len(reach.Ports) > 0 && !reach.Terminating
 }
 
-// A balancer is the gateway's address, which leads to a replica at random.
+// hide takes a replica out of the balancer. The others can still pass tunnels on to it.
+func (w *world) hide(r *replica) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.replicas = slices.DeleteFunc(w.replicas, func(other *replica) bool { return other == r })
+	w.hidden = append(w.hidden, r)
+}
+
+// A balancer is the gateway's address. It leads to a replica at random, or always to the first if it hashes.
 type balancer struct{ *world }
 
 func (balancer) String() string { return "gateway:15441" }
+
+// A reached connection has got as far as the balancer.
+type reached struct {
+	*socket
+	connection
+}
 
 func (b balancer) Reach(ctx context.Context) (net.Conn, error) {
 	// A handshake needs both directions, and its lost packets are sent again as a SYN is.
@@ -84,15 +105,31 @@ func (b balancer) Reach(ctx context.Context) (net.Conn, error) {
 	if !sleep(ctx, time.Until(both.arrival(synRetransmit))) {
 		return nil, ctx.Err()
 	}
+	c := newConnection(&b.up, &b.down)
+	return reached{c.agent, c}, nil
+}
+
+// Secure stands in for the splice as well, since there is no ClientHello to aim with.
+func (b balancer) Secure(_ context.Context, raw net.Conn, aim tunnel.Aim) (net.Conn, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.replicas) == 0 {
 		return nil, syscall.ECONNREFUSED
 	}
-	r, c := b.pickReplica(), newConnection(&b.up, &b.down)
-	b.tunnels = append(b.tunnels, dialled{c, r})
-	go r.admission.Handle(c.replica)
-	return c.agent, nil
+	d := dialled{connection: raw.(reached).connection, to: b.pickReplica()}
+	if aim.Takes(d.to.name) {
+		go d.to.admission.Handle(d.replica)
+	} else {
+		all := slices.Concat(b.replicas, b.hidden)
+		i := slices.IndexFunc(all, func(r *replica) bool { return aim.Takes(r.name) })
+		if i < 0 {
+			return nil, &net.OpError{Op: "remote error", Err: tls.AlertError(tunnel.NoSuchReplicaAlert[len(tunnel.NoSuchReplicaAlert)-1])}
+		}
+		d.via, d.to = d.to, all[i]
+		go d.to.admission.HandleSpliced(d.replica, loopback.AddrPort(), d.via.name)
+	}
+	b.tunnels = append(b.tunnels, d)
+	return d.agent, nil
 }
 
 // maxRun bounds how often in a row the balancer picks one replica. Without a bound, no time
@@ -100,6 +137,9 @@ func (b balancer) Reach(ctx context.Context) (net.Conn, error) {
 const maxRun = 4
 
 func (w *world) pickReplica() *replica {
+	if w.hashes {
+		return w.replicas[0]
+	}
 	i := w.picks.IntN(len(w.replicas))
 	recent := w.tunnels[max(0, len(w.tunnels)-maxRun):]
 	if len(recent) == maxRun && !slices.ContainsFunc(recent, func(d dialled) bool { return d.to != w.replicas[i] }) {
@@ -107,8 +147,6 @@ func (w *world) pickReplica() *replica {
 	}
 	return w.replicas[i%len(w.replicas)]
 }
-
-func (balancer) Secure(ctx context.Context, raw net.Conn) (net.Conn, error) { return noTLS(ctx, raw) }
 
 func noTLS(_ context.Context, raw net.Conn) (net.Conn, error) { return raw, nil }
 

@@ -26,13 +26,17 @@ var (
 const tunnelsPerAgent = 2
 
 func TestTheWorkloadRecoversFromAnyScheduleOfFaults(t *testing.T) {
+	runSchedules(t, drawSchedule)
+}
+
+func runSchedules(t *testing.T, draw func(seed uint64) schedule) {
 	debug.SetGCPercent(1000) // the heap is tiny, so collections would follow each other without a pause
 	var taken atomic.Uint64
 	for worker := range runtime.GOMAXPROCS(0) {
 		t.Run(fmt.Sprint("worker ", worker), func(t *testing.T) {
 			t.Parallel()
 			for n := taken.Add(1); n <= *schedules; n = taken.Add(1) {
-				run(t, drawSchedule(*firstSeed+n-1))
+				run(t, draw(*firstSeed+n-1))
 			}
 		})
 	}
@@ -59,6 +63,10 @@ type schedule struct {
 	delay                 time.Duration
 	tokenDelay, tokenLife time.Duration
 	faults                []fault
+	// hashes says that the balancer always picks the same replica, and drains that one is draining throughout.
+	hashes, drains bool
+	// survivable says that no fault may reset an open connection.
+	survivable bool
 }
 
 func drawSchedule(seed uint64) schedule {
@@ -71,11 +79,13 @@ func drawSchedule(seed uint64) schedule {
 		tokenDelay: oneOf(0, 0, 100*time.Millisecond, time.Second),
 		tokenLife:  oneOf(30*time.Second, time.Hour),
 		faults:     drawFaults(r),
+		hashes:     r.IntN(3) == 0,
 	}
 }
 
 func (s schedule) String() string {
 	text := fmt.Sprintf("seed %d: %d replicas, a delay of %v, tokens that take %v and last %v", s.seed, s.replicas, s.delay, s.tokenDelay, s.tokenLife)
+	text += fmt.Sprintf("; the balancer hashes: %t; a replica drains: %t", s.hashes, s.drains)
 	for _, f := range s.faults {
 		text += "\n  " + f.String()
 	}
@@ -97,6 +107,7 @@ type world struct {
 	picks            *rand.Rand
 	replicas         []*replica // in the balancer
 	started, struck  []*replica
+	hidden           []*replica
 	agent            *agent
 	agentsStarted    int
 	appFaults        int
@@ -110,7 +121,8 @@ type world struct {
 
 type dialled struct {
 	connection
-	to *replica
+	to  *replica
+	via *replica // the one that passes it on, or nil
 }
 
 func (w *world) dialledSoFar() []dialled {
@@ -162,6 +174,7 @@ func (w *world) start() (readyAt, quietAt time.Duration) {
 	}
 	w.startAgent()
 	w.wg.Go(w.keepCalling)
+	w.wg.Go(w.checkLasting)
 	for _, f := range w.faults {
 		w.wg.Go(func() {
 			w.sleepUntil(f.at)
