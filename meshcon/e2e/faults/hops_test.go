@@ -4,10 +4,8 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"strconv"
@@ -136,22 +134,17 @@ func TestATunnelRunsThroughAnIngressThatEndsTLS(t *testing.T) {
 		time.Sleep(12 * time.Second)
 		w.Must(exchange(idle))
 	})
-	w.run("new calls work across each cut", func(w *world) {
-		hello := w.hello()
+	w.run("open connections and new calls work across each reload", func(w *world) {
+		open, resumed := w.transfers(in), func() float64 { return in.Metrics().Sum("meshcon_agent_holds_total", `result="resumed"`) }
 		for range 3 {
-			// One at each end shows when that end knows of the cut. A call made sooner is on the old tunnel.
-			open := []net.Conn{in.vm.Connect(in.db), w.web.Connect(hello)}
-			w.Must(errors.Join(exchange(open[0]), exchange(open[1])))
+			before := resumed()
 			nginx.Signal(syscall.SIGHUP)
-			for _, conn := range open {
-				if _, err := io.ReadAll(conn); !errors.Is(err, syscall.ECONNRESET) {
-					w.t.Fatalf("a cut connection: got %v, want a reset", err)
-				}
-			}
-			w.call(w.web.Host, hello)
+			w.Eventually("nginx to cut the tunnel", func() error { return lab.Is(resumed() >= before+float64(len(open)), true) })
+			open.flowAgain(w, "a reload")
+			w.call(w.web.Host, w.hello())
 			w.call(in.vm, in.db)
-			w.settled()
 		}
+		open.unharmed()
 	})
 	w.run("an ingress that drops Upgrade is named", func(w *world) {
 		lost := w.gateway.StartAgent(in.vm, w.shop, "hello", append(nginx.args[2:], "--gateway", "wss://"+nginx.addr+"/no-upgrade")...)

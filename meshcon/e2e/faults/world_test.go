@@ -15,7 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.Options{Tools: []string{"nginx", "tinyproxy", "ss", "kubectl", "openssl", "ssh", "sshd", "ssh-keygen"}})
+	lab.Main(m, lab.Options{Tools: []string{"nginx", "haproxy", "tinyproxy", "ss", "kubectl", "openssl", "ssh", "sshd", "ssh-keygen"}})
 }
 
 const helloSpec = "ports: [{name: http, port: 80}]\negress: [{service: \"*\"}]"

@@ -82,6 +82,10 @@ func (l *ledger) answer(name string, conn *net.TCPConn) {
 	if err != nil && (line == "" || !errors.Is(err, io.EOF)) {
 		return // a probe, or a cut
 	}
+	if line == echoRequest {
+		_, _ = io.Copy(conn, in) // the caller sees any failure
+		return
+	}
 	var r request
 	if _, err := fmt.Sscanf(line, requestFormat, &r.id, &r.to, &r.up, &r.down, &r.pause); err != nil {
 		l.violate("%s read the request %.80q: %v", name, line, err)

@@ -53,15 +53,10 @@ func (w *world) members(s subject) int {
 	}
 }
 
-var stall = &kind{name: "its path stalls", subject: anInstance, begin: func(w *world, n int) func() { return w.instances[n].vm.Partition() }}
-
-var kinds = []*kind{
-	stall,
-	{name: "packets to it are lost", subject: anInstance, begin: func(w *world, n int) func() { return w.dropAt(n, "iifname eth0") }},
+var kinds = slices.Concat(cuts, []*kind{
 	{name: "one packet in five to it is lost", subject: anInstance, begin: func(w *world, n int) func() {
 		return w.dropAt(n, "iifname eth0 numgen random mod 5 0")
 	}},
-	{name: "its balancer is down", subject: anInstance, begin: func(w *world, n int) func() { return stop(w.instances[n].hop) }},
 	{name: "its app is down", subject: anInstance, begin: func(w *world, n int) func() {
 		w.instances[n].app.stop()
 		return w.instances[n].app.start
@@ -92,7 +87,7 @@ var kinds = []*kind{
 	{name: "is killed", subject: theAPI, stopsAPI: true, begin: (*world).killAPI},
 	{name: "lags", subject: kubeProxy, begin: func(w *world, _ int) func() { return freeze(w.KubeProxy) }},
 	{name: "lags", subject: controllerManager, begin: func(w *world, _ int) func() { return freeze(w.ControllerManager) }},
-}
+})
 
 func stop(s *lab.Server) (end func()) {
 	s.Stop()

@@ -16,7 +16,10 @@ var (
 	period = flag.Duration("for", 2*time.Minute, "how long to go on starting rounds of faults")
 )
 
-const roundLength = 40 * time.Second
+const (
+	roundLength = 40 * time.Second
+	cutsEvery   = 4 // rounds
+)
 
 func TestMain(m *testing.M) { lab.Main(m, lab.Options{}) }
 
@@ -27,16 +30,21 @@ func TestEveryGuaranteeHoldsUnderRandomFaults(t *testing.T) {
 	stopCalling := w.keepCalling(w.routes)
 	defer stopCalling()
 
-	// In a random round a restart often hides what a stall has left behind, so the first has only stalls.
-	var faults []fault
-	for i := range w.instances {
-		faults = append(faults, fault{stall, i, time.Second, 9 * time.Second})
-	}
 	cards := &deck{Rand: rand.New(rand.NewPCG(*seed, 0))}
 	struck := 0
-	for began := time.Now(); time.Since(began) < *period && !t.Failed(); faults = cards.deal(w, roundLength) {
+	for began, round := time.Now(), 0; time.Since(began) < *period && !t.Failed(); round++ {
 		w.noteUsersSlices()
-		w.play(faults)
+		// Other faults may reset a connection, and a restart often hides what a cut has left behind. So some rounds have only cuts.
+		var faults []fault
+		if round%cutsEvery == 0 {
+			faults = w.dealCuts(cards.Rand)
+			finish := w.keepOpen(w.routes)
+			w.play(faults)
+			finish()
+		} else {
+			faults = cards.deal(w, roundLength)
+			w.play(faults)
+		}
 		struck += len(faults)
 		t.Logf("seed %d, after %v: healed in %v; so far %d faults, %d calls that succeeded and %d that failed", *seed,
 			time.Since(began).Round(time.Second), w.awaitHealth().Round(100*time.Millisecond), struck, w.succeeded.Load(), w.failed.Load())

@@ -20,9 +20,9 @@ type bundle struct {
 	*resume.Bundle
 	replica, secret string
 
-	dialers []*dialer // none until it first wants a tunnel
-	stop    context.CancelFunc
-	wanted  bool // as of the last review
+	dialers          []*dialer // none until it first wants a tunnel
+	stop             context.CancelFunc
+	wanted, stranded bool // as of the last review
 
 	load resume.Load
 	// usefulAt is when there was last load for each number of tunnels.
@@ -133,8 +133,10 @@ func (p *Pool) wants(b *bundle) bool {
 // reviewBundles has the dialers of each bundle that has come to want a tunnel dial at once.
 func (p *Pool) reviewBundles() {
 	for _, b := range p.bundles {
-		before := b.wanted
-		if b.wanted = p.wants(b); !b.wanted || before || p.stopped {
+		wanted, stranded := p.wants(b), p.stranded(b)
+		news := wanted && (!b.wanted || stranded && !b.stranded)
+		b.wanted, b.stranded = wanted, stranded
+		if !news || p.stopped {
 			continue
 		}
 		for _, d := range b.dialers {

@@ -57,7 +57,8 @@ func (d *dialer) aim() (aim tunnel.Aim, rescue bool) {
 	if d.bundle != nil {
 		return tunnel.Only(d.bundle.replica), p.stranded(d.bundle)
 	}
-	if covered := p.covered(); d.misses.Load() >= maxMisses && len(covered) < min(p.cfg.Size, p.replicas) {
+	// Without a bundle, the tunnel's connections would end with the replica in between.
+	if covered := p.covered(); d.misses.Load() >= maxMisses && len(p.bundles) > 0 && len(covered) < min(p.cfg.Size, p.replicas) {
 		return tunnel.AnyBut(covered), false
 	}
 	return nil, false

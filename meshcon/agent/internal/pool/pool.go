@@ -197,7 +197,7 @@ type Status struct {
 	Tunnels int
 	// Answering leaves out the tunnels that have gone silent.
 	Answering int
-	// Streams leaves out the control streams, and takes in those that are held.
+	// Streams leaves out the control streams, and takes in those that are between tunnels.
 	Streams int
 	// RTT is the longest round-trip time.
 	RTT time.Duration
@@ -217,7 +217,7 @@ func (p *Pool) Status() Status {
 		s.RTT = max(s.RTT, l.conn.RTT())
 	}
 	for _, b := range p.bundles {
-		s.Streams += b.Held()
+		s.Streams += b.Unsettled()
 	}
 	return s
 }

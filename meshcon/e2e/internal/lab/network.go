@@ -65,8 +65,7 @@ func (l *Lab) Remote() *Host {
 	l.Must(err)
 	l.t.Cleanup(func() { network.Close() })
 
-	n := int(l.remotes.Add(1))
-	near := netip.AddrFrom4([4]byte{10, 201, byte(n >> 6), byte(n<<2 + 1)})
+	n, near := l.nextLink()
 	near6 := netip.MustParseAddr(fmt.Sprintf("fd00:201:%x::1", n))
 	h := &Host{lab: l, network: network, link: fmt.Sprint("remote", n), Outside: near.Next()}
 	l.Node().ip(fmt.Sprintf(`link add %s type veth peer name eth0 netns %s
@@ -83,6 +82,23 @@ func (l *Lab) Remote() *Host {
 		chain input { type filter hook input priority 0; iifname eth0 tcp flags & (syn|ack) == syn drop; }
 	}`)
 	return h
+}
+
+// nextLink returns a fresh number, and the node's address on a link of that number.
+func (l *Lab) nextLink() (n int, near netip.Addr) {
+	n = int(l.remotes.Add(1))
+	return n, netip.AddrFrom4([4]byte{10, 201, byte(n >> 6), byte(n<<2 + 1)})
+}
+
+// Readdress moves a Remote to another IPv4 network, as a laptop's next Wi-Fi would. Its open connections fall silent.
+func (h *Host) Readdress() {
+	h.lab.t.Helper()
+	_, near := h.lab.nextLink()
+	h.lab.Node().ip(fmt.Sprintf("address add %s/30 dev %s", near, h.link))
+	h.ip(fmt.Sprintf(`address delete %s/30 dev eth0
+		address add %s/30 dev eth0
+		route replace default via %s`, h.Outside, near.Next(), near))
+	h.Outside = near.Next()
 }
 
 // NetworkPath names a Remote's network namespace to programs such as nsenter.

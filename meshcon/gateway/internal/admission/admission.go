@@ -182,7 +182,7 @@ func (s *Server) updateAll() {
 // Flush waits until every agent has read what was sent to it. Without that, on a
 // slow link, closing a tunnel could lose the end of a connection that has finished.
 func (s *Server) Flush(ctx context.Context) {
-	s.awaitHeld(ctx)
+	s.awaitUnsettled(ctx)
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
 	var wg sync.WaitGroup

@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/identity"
 	"github.com/meshcon/meshcon/meshcon/internal/discovery"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -127,12 +129,12 @@ func (s *Server) allBundles() (all []*bundle) {
 	return all
 }
 
-// awaitHeld waits for the streams that have no tunnel. One that the router has finished with may still have bytes to deliver.
-func (s *Server) awaitHeld(ctx context.Context) {
-	s.mu.Lock()
-	all := s.allBundles()
-	s.mu.Unlock()
-	for _, b := range all {
-		b.AwaitHeld(ctx)
-	}
+// awaitUnsettled waits for the streams that are between tunnels. One that the router has finished with may still have bytes to deliver.
+func (s *Server) awaitUnsettled(ctx context.Context) {
+	_ = wait.PollUntilContextCancel(ctx, resume.ReviewInterval, true, func(context.Context) (bool, error) {
+		s.mu.Lock()
+		all := s.allBundles()
+		s.mu.Unlock()
+		return !slices.ContainsFunc(all, func(b *bundle) bool { return b.Unsettled() > 0 }), nil
+	}) // its only error is the end of the wait
 }

@@ -49,10 +49,7 @@ func (s *Server) splice(handshake context.Context, raw net.Conn, read []byte, ai
 	s.gate.Leave(p)
 	s.spliced.Add(1)
 	defer s.spliced.Add(-1)
-	if _, isSocket := raw.(interface{ SetLinger(int) error }); !isSocket {
-		raw = resetByClose{raw}
-	}
-	relay.NewCaller(raw, read).Join(s.life, far, nil)
+	relay.NewCaller(splicedConn{raw}, read).Join(s.life, far, nil)
 }
 
 func (s *Server) dialAimed(handshake context.Context, aim tunnel.Aim, source netip.AddrPort) (net.Conn, error) {
@@ -79,10 +76,16 @@ func (s *Server) dialAimed(handshake context.Context, aim tunnel.Aim, source net
 	return conn, nil
 }
 
-// resetByClose is a WebSocket, which has no reset. The TLS inside tells a cut from an end.
-type resetByClose struct{ net.Conn }
+// A splicedConn is the agent's side of a splice. It has no CloseWrite, so it is closed when the other
+// replica hangs up, whatever the agent does. It needs no real reset: the TLS inside tells a cut from an end.
+type splicedConn struct{ net.Conn }
 
-func (c resetByClose) Reset() { _ = c.Close() }
+func (c splicedConn) Reset() { _ = c.Close() }
+
+func (c splicedConn) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(tunnel.PingTimeout)) // fails only if the write will
+	return c.Conn.Write(p)
+}
 
 // A rewound connection gives the ClientHello again, to the TLS handshake.
 type rewound struct {

@@ -1,13 +1,11 @@
 package resume
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
-	"github.com/meshcon/meshcon/meshcon/internal/wake"
 )
 
 // Config is the settings of one end of a bundle.
@@ -27,16 +25,14 @@ type Config struct {
 type Bundle struct {
 	cfg     Config
 	account *account
-	born    time.Time   // times are kept as durations since then
-	settled wake.Signal // notified when the last held stream has a leg, or has been given up
+	born    time.Time // times are kept as durations since then
 
-	mu        sync.Mutex // guards what follows, and every Tunnel and stream of the bundle
-	tunnels   []*Tunnel  // those that have not been lost, oldest first
-	streams   map[uint64]*stream
-	nextID    uint64
-	held      int // of the streams
-	lingering int
-	reviewed  time.Duration
+	mu       sync.Mutex // guards what follows, and every Tunnel and stream of the bundle
+	tunnels  []*Tunnel  // those that have not been lost, oldest first
+	streams  map[uint64]*stream
+	nextID   uint64
+	retrying bool // a timer will call rescue
+	reviewed time.Duration
 }
 
 // New returns a bundle with no tunnel. Its owner must call Close.
@@ -91,16 +87,17 @@ func (b *Bundle) noticeIdle() {
 	}
 }
 
-// Held returns how many streams wait for a tunnel.
-func (b *Bundle) Held() int {
+// Unsettled counts the streams whose bytes would be lost if the tunnels were closed after one more round trip:
+// those that are between tunnels, and closed ones whose tunnel has fallen silent.
+func (b *Bundle) Unsettled() (n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.held
-}
-
-// AwaitHeld waits until no stream waits for a tunnel, or until ctx ends.
-func (b *Bundle) AwaitHeld(ctx context.Context) {
-	b.settled.Await(ctx, func() bool { return b.Held() == 0 })
+	for _, s := range b.streams {
+		if s.pinned() || s.closed && s.leg.tunnel.unfit() {
+			n++
+		}
+	}
+	return n
 }
 
 // Close fails the streams that are held, with a cause. The others end with the tunnel that they are on.
@@ -152,6 +149,26 @@ func (b *Bundle) rescue() {
 			next++
 		}
 	}
+}
+
+// keepRescuing calls rescue for as long as a stream is detached, since a tunnel can become fit with no event.
+func (b *Bundle) keepRescuing() {
+	if b.retrying {
+		return
+	}
+	b.retrying = true
+	time.AfterFunc(rescueInterval, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.retrying = false
+		b.rescue()
+		for _, s := range b.streams {
+			if s.detached != nil {
+				b.keepRescuing()
+				return
+			}
+		}
+	})
 }
 
 // fit returns the tunnels that streams may move to. Those that are being retired serve only if there is no other.

@@ -126,6 +126,60 @@ func TestWhatHasArrivedCanBeReadAfterTheHold(t *testing.T) {
 	})
 }
 
+func TestAClosedStreamIsUnsettledUntilItsLastBytesHaveLeftOnTheNewTunnel(t *testing.T) {
+	eitherWay(t, ample, func(t *testing.T, r *rig, w *wire, opener, acceptor *stream) {
+		text := strings.Repeat("x", 60<<10)
+		w.silent.Store(true)
+		_, _ = io.WriteString(acceptor, text)
+		acceptor.Close()
+		for _, wait := range []time.Duration{7 * time.Second, tunnel.PingTimeout} { // until it is overdue, and until it is lost
+			if pass(wait); acceptor.b.Unsettled() != 1 {
+				t.Fatal("it counts as settled")
+			}
+		}
+		last := r.connect()
+		for acceptor.b.Unsettled() > 0 {
+			time.Sleep(time.Millisecond)
+		}
+		_ = acceptor.current().tunnel.Ping(t.Context())
+		last.cut()
+		r.reads(opener, text)
+	})
+}
+
+func TestAPeerCannotPileUpRequestsForLegs(t *testing.T) {
+	test(t, ample, func(t *testing.T, r *rig) {
+		opener, _ := r.open(r.connect().replica)
+		silent := []*wire{r.connect(), r.connect()}
+		pass(time.Second)
+		r.replica.mu.Lock()
+		defer r.replica.mu.Unlock()
+		for i := range 1000 {
+			silent[i%2].silent.Store(true)
+			silent[i%2].replica.act(note{kind: noteMove, id: opener.id})
+		}
+		if open := silent[0].replica.Streams() + silent[1].replica.Streams(); open > maxAttempts {
+			t.Errorf("%d requests are open", open)
+		}
+	})
+}
+
+func TestAMoveThatGetsNoAnswerIsTriedAgainElsewhere(t *testing.T) {
+	test(t, ample, func(t *testing.T, r *rig) {
+		opener, acceptor := r.open(r.connect().replica)
+		second := r.connect()
+		pass(time.Second)
+		second.silent.Store(true)
+		r.replica.mu.Lock()
+		opener.moveTo(second.replica)
+		r.replica.mu.Unlock()
+		began := time.Now()
+		if r.passes(opener, acceptor, "after"); time.Since(began) > 8*time.Second {
+			t.Errorf("it stalled for %v", time.Since(began))
+		}
+	})
+}
+
 func TestDeadlinesApplyWhileAStreamIsHeld(t *testing.T) {
 	eitherWay(t, ample, func(t *testing.T, r *rig, w *wire, opener, acceptor *stream) {
 		w.cut()

@@ -22,8 +22,8 @@ type Keeper struct {
 	kept   atomic.Int64
 	active atomic.Int64 // the accounts that keep any bytes
 
-	held          atomic.Int64
-	resumed, lost atomic.Uint64
+	held, lingering atomic.Int64
+	resumed, lost   atomic.Uint64
 
 	mu       sync.Mutex
 	accounts map[string]*account
@@ -32,9 +32,9 @@ type Keeper struct {
 // An account is one owner's part of a Keeper.
 type account struct {
 	*Keeper
-	owner   string
-	own     atomic.Int64
-	bundles int // guarded by Keeper.mu
+	owner             string
+	own, ownLingering atomic.Int64
+	bundles           int // guarded by Keeper.mu
 }
 
 // NewKeeper takes the budget for slow readers, and its size.
@@ -100,6 +100,16 @@ func (a *account) room(bound int64) int64 {
 // half of what is left, so that stalled streams leave some for those that come later.
 func (a *account) mayGrow(kept int) bool {
 	return kept < minBacklog || int64(kept) < a.room(a.limit*3/4)/2
+}
+
+// linger counts closed streams that have begun or, if n is negative, ceased to wait for their confirmation.
+func (a *account) linger(n int64) {
+	a.lingering.Add(n)
+	a.ownLingering.Add(n)
+}
+
+func (a *account) mayLinger() bool {
+	return a.lingering.Load() < maxLingering && a.ownLingering.Load() < maxOwnLingering
 }
 
 // spent reports whether nothing more may be kept.

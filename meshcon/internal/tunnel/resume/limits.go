@@ -12,6 +12,10 @@ const (
 	LongHold = time.Minute
 	// ShortHold follows a tunnel's close or reset. It is short, since a killed process looks the same.
 	ShortHold = 10 * time.Second
+
+	// Meanwhile it looks for a tunnel every rescueInterval, and leaves at most maxAttempts requests unanswered.
+	rescueInterval = time.Second
+	maxAttempts    = 16
 )
 
 // Confirming what was received.
@@ -26,9 +30,10 @@ const (
 	// maxWrite is how much is written before the room for more is checked.
 	maxWrite = 256 << 10
 
-	// A closed stream waits so long for its last bytes to be confirmed, and a bundle keeps so many that do.
-	maxLinger    = 2 * time.Minute
-	maxLingering = tunnel.MaxStreams
+	// A closed stream waits so long for its last bytes to be confirmed, and so many may wait: of one owner, and in all.
+	maxLinger       = 2 * time.Minute
+	maxOwnLingering = tunnel.MaxStreams
+	maxLingering    = 4 * maxOwnLingering
 	// A peer that leaves this many notes unread loses its tunnel.
 	maxNotes = 8 * tunnel.MaxStreams
 )

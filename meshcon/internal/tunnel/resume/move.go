@@ -49,6 +49,7 @@ func (s *stream) detach(patience time.Duration) {
 	}
 	d := &detachment{}
 	s.detached = d
+	s.b.keepRescuing()
 	d.timer = time.AfterFunc(patience, func() {
 		s.b.mu.Lock()
 		defer s.b.mu.Unlock()
@@ -66,7 +67,6 @@ func (s *stream) hold(patience time.Duration) {
 	}
 	s.detach(patience)
 	s.detached.held = true
-	s.b.held++
 	s.b.account.held.Add(1)
 }
 
@@ -85,9 +85,6 @@ func (s *stream) endDetachment(winner carrier) {
 	}
 	if d.held {
 		s.b.account.held.Add(-1)
-		if s.b.held--; s.b.held == 0 {
-			s.b.settled.Notify()
-		}
 	}
 	s.changed.Broadcast()
 }
@@ -103,6 +100,9 @@ func (s *stream) moveTo(t *Tunnel) {
 		}
 		return
 	case d != nil && d.asked == t, d == nil && s.leg.tunnel == t:
+		return
+	case d != nil && len(d.attempts) >= maxAttempts:
+		s.giveUp(errors.New("too many requests to go on with it got no answer"))
 		return
 	}
 	own := s.offsets()

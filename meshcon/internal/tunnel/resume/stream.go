@@ -151,12 +151,12 @@ func (s *stream) Close() error {
 	} else {
 		s.discard()
 	}
-	if s.plain || !s.accepted || s.b.lingering >= maxLingering {
+	if s.plain || !s.accepted || !s.b.account.mayLinger() {
 		s.fail(net.ErrClosed)
 		return nil
 	}
 	s.confirm(false)
-	s.b.lingering++
+	s.b.account.linger(1)
 	s.linger = time.AfterFunc(maxLinger, func() {
 		s.b.mu.Lock()
 		defer s.b.mu.Unlock()
@@ -254,7 +254,7 @@ func (s *stream) leave() {
 	s.leg.tunnel.legs--
 	if s.linger != nil {
 		s.linger.Stop()
-		b.lingering--
+		b.account.linger(-1)
 	} else {
 		s.confirm(false) // so that the peer keeps nothing more for it
 	}
