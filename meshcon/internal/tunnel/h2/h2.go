@@ -28,7 +28,9 @@ func Client(conn net.Conn, cfg Config) tunnel.Session {
 
 // Server starts the replica's end of a tunnel on conn, which it then owns.
 func Server(conn net.Conn, cfg Config) tunnel.Session {
-	return session{hbone.Server(conn, cfg.settings())}
+	settings := cfg.settings()
+	settings.MaxStreams++ // for the notes of package resume, which must not take a connection's place
+	return session{hbone.Server(conn, settings)}
 }
 
 func (cfg Config) settings() hbone.Config {
