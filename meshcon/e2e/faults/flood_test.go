@@ -80,6 +80,7 @@ func TestAFloodDropsTheOffenderAndNobodyElse(t *testing.T) {
 	w.run("unknown keys", func(w *world) { w.unknownKeys(offender, token) })
 
 	load.unharmed()
+	time.Sleep(time.Second) // the last connections are given half of that to close
 	grown, kept := reserve()-before, w.heap(r)-heapBefore
 	t.Logf("the heap's peak grew by %.0f MiB, and %.1f MiB are kept", grown/(1<<20), kept/(1<<20))
 	if grown > 128<<20 || kept > 16<<20 {

@@ -3,7 +3,6 @@ package faults
 import (
 	"io"
 	"net"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -94,9 +93,16 @@ func TestBehindAStickyBalancerEveryEndpointReachesTheWorkload(t *testing.T) {
 	vm.WaitApp(hello, "v1")
 	load = append(load, w.load(vm, hello))
 
-	w.Consistently(3*time.Second, "one endpoint, where the tunnel is", func() error {
-		return lab.Is(strings.Join(w.endpoints(), " "), w.endpointAt(w.replicas[1]))
+	// The first replica passes a second tunnel on to another, and nobody else publishes the workload.
+	w.WaitEndpoints(w.shop, "hello", 2)
+	w.endpointAt(w.replicas[1])
+	w.Consistently(3*time.Second, "two endpoints that work", func() error {
+		for _, endpoint := range w.endpoints() {
+			w.call(w.web.Host, endpoint)
+		}
+		return lab.Is(len(w.endpoints()), 2)
 	})
 	load.unharmed()
 	w.Must(lab.Is(w.replicas[1].Metrics().Sum("meshcon_gateway_tunnels_admitted_total"), 1))
+	w.Must(lab.Is(w.replicas[1].Metrics().Sum("meshcon_gateway_spliced_tunnels"), 1))
 }

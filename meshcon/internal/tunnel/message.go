@@ -1,6 +1,10 @@
 package tunnel
 
-import "github.com/meshcon/meshcon/meshcon/internal/refusal"
+import (
+	"net/netip"
+
+	"github.com/meshcon/meshcon/meshcon/internal/refusal"
+)
 
 // Message is one line of JSON on the control stream. One field is set, or none
 // if a newer peer sent a kind that this build does not know.
@@ -98,6 +102,8 @@ type Welcome struct {
 	// Replicas is how many the gateway has, or 0 if it does not say. It tells an
 	// agent behind a balancer whether more dials could find another.
 	Replicas int `json:"replicas,omitempty"`
+	// Addr is where the replica took the connection. An agent that dialled just that has no balancer before it.
+	Addr netip.AddrPort `json:"addr,omitzero"`
 
 	Features Features `json:"features,omitempty"`
 	// Bundle is set if both ends have [FeatureResume]. It is the hello's if the tunnel has joined that bundle, and else a new secret.

@@ -14,10 +14,12 @@ import (
 // A dialer dials one address whenever the pool is short of a tunnel. Each address
 // backs off by itself, so one that is dead or refuses never delays another.
 type dialer struct {
-	pool        *Pool
-	gateway     Gateway
-	bundle      *bundle       // the one that it dials for, or nil if any replica will do
-	misses      atomic.Int32  // the dials in a row that reached a replica which has a tunnel
+	pool    *Pool
+	gateway Gateway
+	bundle  *bundle      // the one that it dials for, or nil if any replica will do
+	misses  atomic.Int32 // the dials in a row that reached a replica which has a tunnel
+	// pinned says that the address is a replica's own. Whoever gave it chose that replica, so no other is asked for.
+	pinned      atomic.Bool
 	hurry       chan struct{} // a tunnel was lost: forget the backoff
 	search      chan struct{} // the gateway has a new replica
 	lastFailure atomic.Pointer[string]

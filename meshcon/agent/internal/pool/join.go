@@ -58,7 +58,7 @@ func (d *dialer) aim() (aim tunnel.Aim, rescue bool) {
 		return tunnel.Only(d.bundle.replica), p.stranded(d.bundle)
 	}
 	// Without a bundle, the tunnel's connections would end with the replica in between.
-	if covered := p.covered(); d.misses.Load() >= maxMisses && len(p.bundles) > 0 && len(covered) < min(p.cfg.Size, p.replicas) {
+	if covered := p.covered(); d.misses.Load() >= maxMisses && !d.pinned.Load() && len(p.bundles) > 0 && len(covered) < min(p.cfg.Size, p.replicas) {
 		return tunnel.AnyBut(covered), false
 	}
 	return nil, false
@@ -105,7 +105,7 @@ func (d *dialer) greet(ctx, handshake context.Context, secure net.Conn, l *link,
 		hello.Token, err = d.firstToken(ctx, handshake)
 	}
 	if err == nil {
-		err = d.hello(l, hello)
+		err = d.hello(l, hello, secure.RemoteAddr())
 	}
 	if err != nil {
 		p.settle(l, false)
@@ -142,7 +142,7 @@ func (d *dialer) firstToken(ctx, handshake context.Context) (string, error) {
 	return token, nil
 }
 
-func (d *dialer) hello(l *link, hello tunnel.Hello) error {
+func (d *dialer) hello(l *link, hello tunnel.Hello, dialled net.Addr) error {
 	d.handshake.Store(new(stepAdmission))
 	hello.State = l.state()
 	l.stated.Store(new(hello.State))
@@ -158,6 +158,7 @@ func (d *dialer) hello(l *link, hello tunnel.Hello) error {
 		case m.Welcome != nil:
 			l.identity = safetext.Printable(m.Welcome.Identity, maxLabel)
 			l.features = m.Welcome.Features
+			d.pinned.Store(m.Welcome.Addr.String() == dialled.String())
 			l.pool.checkPorts(hello, l.features)
 			l.pool.setProfile(m.Welcome.Profile)
 			l.pool.setReplicas(m.Welcome.Replicas)

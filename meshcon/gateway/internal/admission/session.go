@@ -118,6 +118,9 @@ func (t *session) run(hello *tunnel.Hello) error {
 	welcome := &tunnel.Welcome{
 		Version: tunnel.Version, Identity: t.way.Identity, Profile: t.profile, Replicas: t.replicas, Features: s.features(), Bundle: t.secret,
 	}
+	if local, ok := t.secure.LocalAddr().(*net.TCPAddr); ok {
+		welcome.Addr = netip.AddrPortFrom(local.AddrPort().Addr().Unmap(), local.AddrPort().Port())
+	}
 	if err := t.control.Send(tunnel.Message{Welcome: welcome}); err != nil {
 		return err
 	}

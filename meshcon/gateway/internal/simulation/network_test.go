@@ -189,6 +189,6 @@ func (s *socket) SetReadDeadline(t time.Time) error {
 func (s *socket) SetDeadline(t time.Time) error  { return s.SetReadDeadline(t) }
 func (*socket) SetWriteDeadline(time.Time) error { return nil }
 func (*socket) LocalAddr() net.Addr              { return loopback }
-func (*socket) RemoteAddr() net.Addr             { return loopback }
+func (*socket) RemoteAddr() net.Addr             { return &net.TCPAddr{IP: loopback.IP, Port: 15441} }
 
 var loopback = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}
