@@ -132,7 +132,7 @@ func New(cfg Config) (*Agent, error) {
 		},
 		Log: a.log,
 	})
-	a.tunnels.Register(a.registry)
+	a.registerHolds(a.tunnels.Keeper())
 	a.dialer = &dial.Dialer{
 		Cluster: a.tunnels, Outside: a.network, Exempt: dial.Exempt(httpproxy.FromEnvironment().NoProxy), Calls: a.called, Others: a.external,
 	}

@@ -13,6 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
 )
 
 // registerMetrics returns the function that counts a tunnel's failure.
@@ -57,6 +59,14 @@ func (a *Agent) registerMetrics() (failed func(reason string)) {
 		Name: "meshcon_agent_tunnel_failures_total", Help: "Dials that failed, and tunnels that were lost or revoked.",
 	}, []string{"reason"})
 	return func(reason string) { failures.WithLabelValues(reason).Inc() }
+}
+
+func (a *Agent) registerHolds(keeper *resume.Keeper) {
+	with := promauto.With(a.registry)
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "meshcon_agent_unconfirmed_bytes", Help: "Memory that holds sent bytes until a replica confirms them."}, keeper.Kept)
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "meshcon_agent_held_connections", Help: "Connections whose tunnel was cut, and that wait for another."}, keeper.Held)
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "meshcon_agent_resumed_connections_total", Help: "Held connections that went on in another tunnel."}, keeper.Resumed)
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "meshcon_agent_lost_connections_total", Help: "Held connections that no tunnel took over."}, keeper.Lost)
 }
 
 func (a *Agent) healthBound(addr net.Addr) {

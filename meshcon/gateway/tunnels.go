@@ -5,6 +5,9 @@ import (
 	"crypto/tls"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/admission"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/authority"
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/identity"
@@ -59,7 +62,11 @@ func newAdmission(
 // newKeeper returns nil with --no-resume.
 func newKeeper(b *base, budget *hbone.Budget) *resume.Keeper {
 	keeper := resume.NewKeeper(budget, int64(b.cfg.MaxBufferedMiB)<<20)
-	keeper.Register(b.telemetry.Registry, "meshcon_gateway")
+	b.telemetry.Gauge("meshcon_gateway_unconfirmed_bytes", "Memory that holds sent bytes until an agent confirms them.", keeper.Kept)
+	b.telemetry.Gauge("meshcon_gateway_held_connections", "Connections whose tunnel was cut, and that wait for another.", keeper.Held)
+	with := promauto.With(b.telemetry.Registry)
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "meshcon_gateway_resumed_connections_total", Help: "Held connections that went on in another tunnel."}, keeper.Resumed)
+	with.NewCounterFunc(prometheus.CounterOpts{Name: "meshcon_gateway_lost_connections_total", Help: "Held connections that no tunnel took over."}, keeper.Lost)
 	if b.cfg.NoResume {
 		return nil
 	}

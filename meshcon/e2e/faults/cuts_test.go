@@ -112,7 +112,7 @@ func TestOpenConnectionsOutliveTheirTunnels(t *testing.T) {
 			open.flowAgain(w, "45 s of silence")
 
 			open.unharmed()
-			w.Must(lab.Is(in.Metrics().Sum("meshcon_agent_holds_total", `result="reset"`), 0))
+			w.Must(lab.Is(in.Metrics().Sum("meshcon_agent_lost_connections_total"), 0))
 			w.Eventually("the surplus tunnels to close", func() error { return lab.Is(in.Metrics().Sum("meshcon_agent_tunnels"), 2) })
 		})
 	}

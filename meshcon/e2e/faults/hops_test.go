@@ -135,7 +135,7 @@ func TestATunnelRunsThroughAnIngressThatEndsTLS(t *testing.T) {
 		w.Must(exchange(idle))
 	})
 	w.run("open connections and new calls work across each reload", func(w *world) {
-		open, resumed := w.transfers(in), func() float64 { return in.Metrics().Sum("meshcon_agent_holds_total", `result="resumed"`) }
+		open, resumed := w.transfers(in), func() float64 { return in.Metrics().Sum("meshcon_agent_resumed_connections_total") }
 		for range 3 {
 			before := resumed()
 			nginx.Signal(syscall.SIGHUP)

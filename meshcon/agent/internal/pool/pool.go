@@ -13,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/meshcon/meshcon/meshcon/internal/once"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel/resume"
@@ -142,8 +140,8 @@ func (p *Pool) Run(ctx context.Context) {
 	})
 }
 
-// Register adds the metrics of held and resumed streams.
-func (p *Pool) Register(registry prometheus.Registerer) { p.keeper.Register(registry, "meshcon_agent") }
+// Keeper has the counts of held and resumed streams.
+func (p *Pool) Keeper() *resume.Keeper { return p.keeper }
 
 // update makes a change under the lock, and acts on the result.
 func (p *Pool) update(change func()) {

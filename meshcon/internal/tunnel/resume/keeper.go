@@ -4,9 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-
 	"github.com/meshcon/meshcon/pkg/hbone"
 )
 
@@ -42,21 +39,17 @@ func NewKeeper(unread *hbone.Budget, size int64) *Keeper {
 	return &Keeper{limit: size / 2, unread: unread, accounts: map[string]*account{}}
 }
 
-// Register adds the Keeper's metrics, with names that begin with prefix.
-func (k *Keeper) Register(registry prometheus.Registerer, prefix string) {
-	with := promauto.With(registry)
-	with.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: prefix + "_unconfirmed_bytes", Help: "Memory that holds sent bytes until the other end of the tunnel confirms them.",
-	}, func() float64 { return float64(k.kept.Load()) })
-	with.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: prefix + "_held_connections", Help: "Connections whose tunnel was cut, and that wait for another.",
-	}, func() float64 { return float64(k.held.Load()) })
-	for result, count := range map[string]*atomic.Uint64{"resumed": &k.resumed, "reset": &k.lost} {
-		with.NewCounterFunc(prometheus.CounterOpts{
-			Name: prefix + "_holds_total", Help: "Held connections, by whether they went on in another tunnel.", ConstLabels: prometheus.Labels{"result": result},
-		}, func() float64 { return float64(count.Load()) })
-	}
-}
+// Kept returns the memory that holds unconfirmed bytes now.
+func (k *Keeper) Kept() float64 { return float64(k.kept.Load()) }
+
+// Held returns how many streams have lost their tunnel, and wait for another.
+func (k *Keeper) Held() float64 { return float64(k.held.Load()) }
+
+// Resumed returns how many held streams have gone on.
+func (k *Keeper) Resumed() float64 { return float64(k.resumed.Load()) }
+
+// Lost returns how many held streams have been given up.
+func (k *Keeper) Lost() float64 { return float64(k.lost.Load()) }
 
 func (k *Keeper) open(owner string) *account {
 	k.mu.Lock()
