@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -45,6 +46,10 @@ func (s *Server) serve(raw net.Conn, p *network.Pass, via string) {
 			return
 		}
 	}
+	if !s.gate.AwaitTurn(p) {
+		s.refuseBusy(raw, p)
+		return
+	}
 	secure, err := s.handshake(t.ctx, raw, read)
 	if err != nil {
 		// Balancers' health checks look like this, so it is no warning.
@@ -68,6 +73,14 @@ func (s *Server) serve(raw net.Conn, p *network.Pass, via string) {
 		err = t.run(first.Hello)
 	}
 	t.farewell(err)
+}
+
+// refuseBusy has an agent back off, unless the gate has already closed its connection.
+func (s *Server) refuseBusy(raw net.Conn, p *network.Pass) {
+	if _, err := io.WriteString(raw, tunnel.BusyAlert); err == nil {
+		s.Telemetry.RefuseTunnel(p.Source, discovery.Key{}, "",
+			refusal.New(refusal.Limit, "replica %s has no CPU to spare for another handshake: if that lasts, add replicas or raise their CPU limit", s.Replica))
+	}
 }
 
 func (s *Server) handshake(ctx context.Context, raw net.Conn, read []byte) (net.Conn, error) {

@@ -2,6 +2,9 @@ package network
 
 import (
 	"net/netip"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,6 +50,62 @@ func TestACrowdBehindOneAddressKeepsItsHandshakesUntilTheyAreOld(t *testing.T) {
 		g.Leave(oldest) // its own goroutine does this too
 		if g.Size() != MaxPending {
 			t.Errorf("the gate holds %d, want %d", g.Size(), MaxPending)
+		}
+	})
+}
+
+func TestOtherWorkOvertakesACrowdOfKeyExchanges(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, func(t *testing.T) {
+		var g Gate
+		var started atomic.Int32
+		var crowd sync.WaitGroup
+		begin := make(chan struct{})
+		for range MaxPending {
+			p, _ := g.Enter(nil, from("192.0.2.1"))
+			crowd.Go(func() {
+				<-begin
+				if g.AwaitTurn(p) {
+					started.Add(1)
+				}
+			})
+		}
+		synctest.Wait()
+		close(begin)
+		// These are the steps of an earlier handshake, each of which goes to the end of Go's queue.
+		for range 4 {
+			runtime.Gosched()
+		}
+		if n := started.Load(); n > MaxPending/4 {
+			t.Errorf("%d key exchanges came before four steps of other work", n)
+		}
+		crowd.Wait()
+		if n := started.Load(); n != MaxPending {
+			t.Errorf("%d of %d had their turn", n, MaxPending)
+		}
+	})
+}
+
+func TestTheWaitForATurnEndsWithThePassOrInTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var g Gate
+		evicted, _ := g.Enter(nil, from("192.0.2.1"))
+		patient, _ := g.Enter(nil, from("192.0.2.2"))
+		for range maxStarting {
+			g.starting <- struct{}{}
+		}
+		time.AfterFunc(time.Second, func() { g.Leave(evicted) })
+		for _, c := range []struct {
+			pass *Pass
+			want time.Duration
+		}{{evicted, time.Second}, {patient, maxTurnWait}} {
+			if got := g.AwaitTurn(c.pass); got || time.Since(c.pass.Since) != c.want {
+				t.Errorf("got %v after %v, want false after %v", got, time.Since(c.pass.Since), c.want)
+			}
+		}
+		<-g.starting
+		if !g.AwaitTurn(patient) {
+			t.Error("a late hello was refused, though nobody waited")
 		}
 	})
 }
