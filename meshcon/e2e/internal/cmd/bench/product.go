@@ -10,7 +10,7 @@ import (
 const webSocketPort = 15080
 
 func (p *path) runOurs(end *lab.Process) {
-	end.Program = filepath.Join(p.build, end.Program)
+	end.Program = filepath.Join(p.build, filepath.Base(end.Program))
 	p.run(end)
 }
 
@@ -29,6 +29,7 @@ func (b *bench) eachBuild(r recipe, rest ...recipe) []recipe {
 // replica installs a gateway for one namespace, and starts a replica as one end of p.
 func (b *bench) replica(p *path, namespace string, args ...string) (*lab.Gateway, *lab.Replica) {
 	gateway := b.Gateway(lab.GatewayOptions{Watch: []string{namespace}})
+	gateway.Bin = p.build // so that it gets no flag that an older build lacks
 	replica := gateway.NewReplica(args...)
 	p.runOurs(replica.Process)
 	replica.WaitReady()
