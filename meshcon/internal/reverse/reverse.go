@@ -3,9 +3,7 @@
 package reverse
 
 import (
-	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -17,9 +15,6 @@ import (
 
 	"github.com/meshcon/meshcon/pkg/relay"
 )
-
-// uploadGrace is how long an HTTP/1 caller that has its answer may stay silent in mid-upload.
-const uploadGrace = 5 * time.Second
 
 // flushInterval is how long a part of an answer may wait for more, if the length is known. Any other is passed on at once.
 const flushInterval = 20 * time.Millisecond
@@ -41,7 +36,7 @@ var quiet = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	control := http.NewResponseController(w)
 	_ = control.EnableFullDuplex() // HTTP/2 always is
-	body := newUpload(r.Body)
+	body := newUpload(w, r)
 	defer body.Close()
 	var backend net.Conn
 	if r.Header.Get("Upgrade") != "" {
@@ -65,29 +60,32 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			if p.Answered != nil {
 				p.Answered(resp)
 			}
+			if resp.StatusCode != http.StatusSwitchingProtocols {
+				body.closeUnlessRead()
+			}
 			return switchProtocols(w, r, resp, backend)
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			if !errors.Is(err, errSwitched) {
+				body.drain()
+				body.closeUnlessRead()
 				p.Failed(w, r, err)
 			}
 		},
 		Transport: p.Transport, BufferPool: &buffers, ErrorLog: quiet, FlushInterval: flushInterval,
 	}
 	resetIfAborted(control, func() { proxy.ServeHTTP(w, r) })
+	body.finish()
+}
 
-	// The HTTP/1 server would interrupt a pending read, and take the rest of the
-	// body for the next request.
-	if r.ProtoMajor == 1 && body.stop() {
-		_ = control.Flush()
-		ctx, cancel := context.WithTimeout(r.Context(), uploadGrace)
-		defer cancel()
-		select {
-		case <-body.done:
-		case <-ctx.Done():
-			panic(http.ErrAbortHandler)
-		}
-	}
+// Answer calls write to answer a request that is not passed on, and of whose body nothing has been read.
+// Left to itself, the HTTP/1 server would hold the answer back for as long as the caller withholds the body.
+func Answer(w http.ResponseWriter, r *http.Request, write func()) {
+	body := newUpload(w, r)
+	body.drain()
+	body.closeUnlessRead()
+	write()
+	body.finish()
 }
 
 // keepPath sends the path as it was written. net/url encodes a whole path afresh if it holds a character
@@ -114,46 +112,6 @@ func resetIfAborted(control *http.ResponseController, serve func()) {
 	}()
 	serve()
 	aborted = false
-}
-
-// An upload is a request's body whose Close ends a pending Read. ReverseProxy's
-// does not, so a stream that the server had ended would hang until the caller sent more.
-type upload struct {
-	*io.PipeReader
-	pump    func()
-	started sync.Once
-	done    chan struct{}
-}
-
-func newUpload(body io.Reader) *upload {
-	r, w := io.Pipe()
-	u := &upload{PipeReader: r, done: make(chan struct{})}
-	u.pump = func() {
-		buf := buffers.Get()
-		defer buffers.Put(buf)
-		_, err := io.CopyBuffer(w, body, buf)
-		close(u.done)
-		_ = w.CloseWithError(err)
-	}
-	return u
-}
-
-// Read starts the pump, since the first read of a body is what sends "100 Continue".
-func (u *upload) Read(p []byte) (int, error) {
-	u.started.Do(func() { go u.pump() })
-	return u.PipeReader.Read(p)
-}
-
-// stop closes u, and reports whether the caller's body is still being read.
-func (u *upload) stop() bool {
-	_ = u.CloseWithError(errors.New("the request has been answered"))
-	u.started.Do(func() { close(u.done) })
-	select {
-	case <-u.done:
-		return false
-	default:
-		return true
-	}
 }
 
 const bufferSize = 32 << 10

@@ -98,7 +98,9 @@ func (a *app) route(r *http.Request) (port, host string, via *http.Transport) {
 func (a *app) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	port, host, via := a.route(r)
 	if port == "" || r.Method == http.MethodConnect {
-		http.Error(w, "no app takes this request: the agent passes requests to its --port named http, h2c or grpc", http.StatusNotFound)
+		reverse.Answer(w, r, func() {
+			http.Error(w, "no app takes this request: the agent passes requests to its --port named http, h2c or grpc", http.StatusNotFound)
+		})
 		return
 	}
 	a.startup.await(r.Context(), tunnel.Port{Name: port})

@@ -46,7 +46,7 @@ func newProxyLink(s *service, log *slog.Logger) *proxyLink {
 	l.server = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodConnect || r.Method == http.MethodTrace { // which would echo the token
-				http.Error(w, "Cloud Run does not take this method", http.StatusMethodNotAllowed)
+				reverse.Answer(w, r, func() { http.Error(w, "Cloud Run does not take this method", http.StatusMethodNotAllowed) })
 				return
 			}
 			serveUnblockable(proxy, w, r)

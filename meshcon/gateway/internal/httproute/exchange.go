@@ -17,6 +17,7 @@ type exchange struct {
 	*caller
 	conn    *conn
 	w       http.ResponseWriter
+	in      *http.Request
 	request rules.Request
 	grpc    bool
 
@@ -37,7 +38,7 @@ func serveRequest(w http.ResponseWriter, r *http.Request) {
 	c := r.Context().Value(connKey{}).(*conn)
 	c.busy.Add(1)
 	defer c.busy.Add(-1)
-	x := &exchange{caller: c.caller, conn: c, w: w, request: rules.NewRequest(r), grpc: isGRPC(r.Header)}
+	x := &exchange{caller: c.caller, conn: c, w: w, in: r, request: rules.NewRequest(r), grpc: isGRPC(r.Header)}
 	x.request.Host = cmp.Or(x.request.Host, c.dialled.Host) // HTTP/1.0 needs none
 	defer x.record(time.Now())
 	if !x.requests.Enter(x.holder) {
@@ -116,17 +117,18 @@ func (x *exchange) abandonIfGone(r *http.Request) {
 
 // finishHeader applies the route to the header of any answer, a backend's or ours.
 func (x *exchange) finishHeader(h http.Header) {
+	own := x.w.Header()
+	closing := x.conn.leaving.Load() || own.Get("Connection") == "close" // which no route may undo
 	if x.to != nil {
 		x.to.Headers.Response.Apply(h)
 	}
 	if x.route != nil {
 		x.route.Headers.Response.Apply(h)
 	}
-	own := x.w.Header()
 	if h["Content-Type"] == nil {
 		own["Content-Type"] = nil // or the server would guess one
 	}
-	if x.conn.leaving.Load() {
+	if closing {
 		own.Set("Connection", "close") // in HTTP/2, the server makes a GOAWAY of it
 	}
 }

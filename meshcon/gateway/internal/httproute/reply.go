@@ -12,6 +12,7 @@ import (
 
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/httproute/rules"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
+	"github.com/meshcon/meshcon/meshcon/internal/reverse"
 	"github.com/meshcon/meshcon/meshcon/internal/safetext"
 )
 
@@ -85,14 +86,11 @@ func (x *exchange) reply(status int, text string) {
 		x.replyGRPC(int(code), strings.TrimSuffix(text, "\n"))
 		return
 	}
-	h := x.w.Header()
 	if text != "" {
-		h.Set("Content-Type", "text/plain")
+		x.w.Header().Set("Content-Type", "text/plain")
 	}
-	x.finishHeader(h)
 	x.status = status
-	x.w.WriteHeader(status)
-	x.w.Write([]byte(text))
+	x.write(status, text)
 }
 
 // replyGRPC puts the status where a gRPC client shows it, with its message.
@@ -102,6 +100,18 @@ func (x *exchange) replyGRPC(code int, message string) {
 	h.Set("Content-Type", "application/grpc")
 	h.Set("Grpc-Status", x.grpcStatus)
 	h.Set("Grpc-Message", url.PathEscape(message))
-	x.finishHeader(h)
-	x.w.WriteHeader(http.StatusOK)
+	x.write(http.StatusOK, "")
+}
+
+func (x *exchange) write(status int, text string) {
+	write := func() {
+		x.finishHeader(x.w.Header())
+		x.w.WriteHeader(status)
+		x.w.Write([]byte(text))
+	}
+	if x.to != nil {
+		write() // forwarding has begun, and sees to the request's body
+		return
+	}
+	reverse.Answer(x.w, x.in, write)
 }
