@@ -5,6 +5,7 @@
 package xds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,8 +56,10 @@ type Client struct {
 	clusters      map[rules.Cluster]*cluster
 	// These count the changes to the two sets. A name that was dropped and taken up again must be asked for again.
 	routeChanges, clusterChanges int
-	// failure is why the last attempt at a stream got no answer.
+	// failure is why the last attempt at a stream got no answer, or why an answer cannot be read.
 	failure error
+	// unsteady is why streams end soon after their first answer. A request still waits for the next one.
+	unsteady error
 }
 
 type subscription struct {
@@ -159,31 +162,31 @@ func await[T any](ctx context.Context, c *Client, get func() *T) (got *T, err er
 	ctx, cancel := context.WithTimeout(ctx, answerWait)
 	defer cancel()
 	c.arrived.Await(ctx, func() bool {
-		got, err = get(), c.Failure()
+		got = get()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		err = c.failure
 		return got != nil || err != nil
 	})
-	switch {
-	case got != nil:
+	if got != nil {
 		return got, nil
-	case err != nil:
-		return nil, err
 	}
-	return nil, errors.New("istiod has not answered yet")
+	return nil, cmp.Or(err, c.Failure(), errors.New("istiod has not answered yet"))
 }
 
 // Failure says why istiod cannot be asked, or returns nil.
 func (c *Client) Failure() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.failure
+	return cmp.Or(c.failure, c.unsteady)
 }
 
-// setFailure keeps the first of each kind, so that status does not change at each retry.
-func (c *Client) setFailure(err error) {
+// setFailure sets c.failure or c.unsteady. It keeps the first error of each kind, so that status does not change at each retry.
+func (c *Client) setFailure(field *error, err error) {
 	c.mu.Lock()
-	news := !once.SameCause(err, c.failure)
+	news := !once.SameCause(err, *field)
 	if news {
-		c.failure = err
+		*field = err
 	}
 	c.mu.Unlock()
 	if news {

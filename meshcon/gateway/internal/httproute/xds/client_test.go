@@ -124,3 +124,46 @@ func TestAClusterThatNoRouteLeadsToAnyMoreIsStillServed(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyAnAnswerOfItsOwnTypeClearsAnUnreadableOne(t *testing.T) {
+	test(t, func(t *testing.T, istiod *xdstest.Istiod, c *Client) {
+		istiod.Garble(clusterType)
+		c.Follow(api)
+		synctest.Wait()
+		istiod.SetRoutes(routeTo(v1))
+		synctest.Wait()
+		if err := c.Failure(); err == nil || !strings.Contains(err.Error(), "cannot be read") {
+			t.Fatalf("after good endpoints and routes, the failure is %v", err)
+		}
+		istiod.Garble("")
+		istiod.SetRoutes(routeTo(v2))
+		expectRoute(t, c, api, v2)
+		if err := c.Failure(); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestStreamsThatKeepBreakingBackOffAndAreReported(t *testing.T) {
+	test(t, func(t *testing.T, istiod *xdstest.Istiod, c *Client) {
+		c.Follow(api)
+		var streams int
+		for range 600 {
+			time.Sleep(minRetryDelay)
+			synctest.Wait()
+			if err := c.Failure(); (err != nil) != (streams > 1) {
+				t.Fatalf("after %d broken streams, the failure is %v", streams, err)
+			}
+			streams += len(istiod.Followed())
+			istiod.SetAway(false) // which ends them
+		}
+		if streams < 10 || streams > 31 {
+			t.Errorf("there were %d streams in a minute", streams)
+		}
+		expectRoute(t, c, rules.Cluster{Host: "new", Port: 80}, v1)
+		time.Sleep(maxRetryDelay + steadyAfter)
+		if err := c.Failure(); err != nil {
+			t.Fatalf("a stream has lasted, and the failure is %v", err)
+		}
+	})
+}

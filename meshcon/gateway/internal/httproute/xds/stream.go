@@ -25,6 +25,8 @@ const (
 	// The delay before another stream doubles between these bounds.
 	minRetryDelay = 100 * time.Millisecond
 	maxRetryDelay = 5 * time.Second
+	// steadyAfter is how long a stream must last after its first answer, to count as a success.
+	steadyAfter = 5 * time.Second
 	// silenceLimit ends a new stream on which istiod says nothing.
 	silenceLimit = 15 * time.Second
 	// maxMessage bounds one answer.
@@ -37,23 +39,36 @@ var errStale = errors.New("the stream is not wanted")
 // Run keeps a stream to istiod while there are subscriptions, until ctx ends.
 func (c *Client) Run(ctx context.Context) {
 	backoff := retry.Backoff{First: minRetryDelay, Max: maxRetryDelay}
+	unreadable := map[string]error{}
+	var broken int // streams in a row that were answered, and did not last
 	for ctx.Err() == nil {
 		node, routes, _ := c.wanted()
 		if len(routes.names) == 0 {
-			c.setFailure(nil)
+			clear(unreadable)
+			broken = 0
+			backoff.Reset()
+			c.setFailure(&c.failure, nil)
+			c.setFailure(&c.unsteady, nil)
 			select {
 			case <-c.nudge:
 			case <-ctx.Done():
 			}
 			continue
 		}
-		s := &stream{Client: c, node: node, asked: map[string]interest{}}
+		s := &stream{Client: c, node: node, asked: map[string]interest{}, unreadable: unreadable}
 		err := s.run(ctx)
-		switch {
-		case s.answered: // istiod ends every stream after a while
+		switch cause := status.Convert(err).Message(); {
+		case s.lasted: // istiod ends every stream after a while
+			broken = 0
 			backoff.Reset()
-		case !errors.Is(err, errStale) && ctx.Err() == nil:
-			c.setFailure(fmt.Errorf("istiod cannot be asked (%s)", status.Convert(err).Message()))
+		case errors.Is(err, errStale) || ctx.Err() != nil:
+		case !s.answered:
+			c.setFailure(&c.failure, fmt.Errorf("istiod cannot be asked (%s)", cause))
+		default:
+			broken++
+			if broken > 1 { // one may have met a restart
+				c.setFailure(&c.unsteady, fmt.Errorf("istiod's streams keep breaking (%s)", cause))
+			}
 		}
 		retry.Sleep(ctx, backoff.Next())
 	}
@@ -87,7 +102,9 @@ type stream struct {
 	ads      discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesClient
 	greeting *corev3.Node        // goes with the first request
 	asked    map[string]interest // by type
-	answered bool
+	// unreadable has, by type, why the last answer could not be read. It passes from one stream to the next.
+	unreadable       map[string]error
+	answered, lasted bool
 }
 
 func (s *stream) run(ctx context.Context) (err error) {
@@ -109,12 +126,19 @@ func (s *stream) run(ctx context.Context) (err error) {
 
 	answers, failed := make(chan *discoveryv3.DiscoveryResponse), make(chan error, 1)
 	go func() { failed <- s.receive(ctx, answers) }()
+	var steady <-chan time.Time
 	for s.subscribe() {
 		select {
 		case <-s.nudge:
 		case answer := <-answers:
-			silence.Stop()
+			if !s.answered {
+				silence.Stop()
+				steady = time.After(steadyAfter)
+			}
 			s.answer(answer)
+		case <-steady:
+			s.lasted = true
+			s.setFailure(&s.unsteady, nil)
 		case err := <-failed:
 			return err
 		}
@@ -176,7 +200,14 @@ func (s *stream) answer(in *discoveryv3.DiscoveryResponse) {
 		reply.VersionInfo, reply.ErrorDetail = "", status.Convert(err).Proto()
 	}
 	s.answered = true
-	s.setFailure(err)
+	if _, asked := s.asked[kind]; asked {
+		s.unreadable[kind] = err
+	}
+	if _, _, clusters := s.wanted(); len(clusters.names) == 0 { // no answer will come to clear these
+		delete(s.unreadable, clusterType)
+		delete(s.unreadable, endpointType)
+	}
+	s.setFailure(&s.failure, cmp.Or(s.unreadable[routeType], s.unreadable[clusterType], s.unreadable[endpointType]))
 	s.notify()
 	if len(reply.GetResourceNames()) > 0 {
 		s.send(reply)

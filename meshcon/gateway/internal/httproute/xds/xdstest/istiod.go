@@ -45,6 +45,7 @@ type Istiod struct {
 	mu      sync.Mutex
 	routes  string
 	away    bool
+	garbled string // a type
 	streams map[*stream]struct{}
 }
 
@@ -90,6 +91,13 @@ func (i *Istiod) SetAway(away bool) {
 	for s := range i.streams {
 		s.end()
 	}
+}
+
+// Garble makes the answers of one type unreadable from now on, or with "" none.
+func (i *Istiod) Garble(kind string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.garbled = kind
 }
 
 // SetRoutes pushes new ones.
@@ -147,6 +155,9 @@ func (i *Istiod) push(s *stream, kind string) {
 				answer.Resources = append(answer.Resources, packed)
 			}
 		}
+	}
+	if kind == i.garbled {
+		answer.Resources = []*anypb.Any{{TypeUrl: kind, Value: []byte{0xff}}}
 	}
 	_ = s.Send(answer) // the client notices
 }
