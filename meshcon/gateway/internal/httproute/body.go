@@ -11,7 +11,7 @@ import (
 	"github.com/meshcon/meshcon/meshcon/gateway/internal/quota"
 )
 
-// chunkSize is the most that is read of a body ahead of its backend.
+// chunkSize is the most that is read of a body at once.
 const chunkSize = 32 << 10
 
 var errAttemptOver = errors.New("the attempt has ended")
@@ -37,8 +37,10 @@ type body struct {
 	reader  *bodyReader // the current attempt's
 	// The body is kept for as long as one of these wants it.
 	forRetry, forMirror bool
-	blocks              int
-	atEnd               []func()
+	// ahead is whether it is read, and so kept, without waiting for a backend to take it.
+	ahead  bool
+	blocks int
+	atEnd  []func()
 }
 
 // newBody takes over a request's, of which nothing may have been read.
@@ -55,6 +57,19 @@ func newBody(req *http.Request, room *quota.Quota, holder quota.Holder, forRetry
 }
 
 func (b *body) newReader() *bodyReader { return &bodyReader{body: b, sentTrailer: b.declared.Clone()} }
+
+// readAhead reads as much as can be kept, so that the end is seen while no backend takes the body.
+// It comes before the first attempt, and reports false for a body that is empty or known to be too long.
+func (b *body) readAhead() bool {
+	if b == nil || b.left > maxKeptBody {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.ahead, b.reading = true, true
+	go b.fill()
+	return true
+}
 
 // attach gives the next attempt its body and its trailer.
 func (b *body) attach(req *http.Request) {
@@ -117,21 +132,31 @@ func (b *body) settle(over bool) {
 	if b != nil {
 		b.mu.Lock()
 		defer b.mu.Unlock()
+		b.ahead = b.ahead && b.forMirror && !over
 		b.keep(false, b.forMirror && !over)
+		if over {
+			b.freeBlocks()
+		}
 	}
 }
 
-// keep needs the lock.
+// keep needs the lock. What was read ahead holds its room until a backend has taken it.
 func (b *body) keep(forRetry, forMirror bool) {
 	b.forRetry, b.forMirror = forRetry, forMirror
-	for ; !b.keeping() && b.blocks > 0; b.blocks-- {
+	if unsent := b.dropped + len(b.held) - b.reader.offset; !b.keeping() && unsent <= chunkSize {
+		b.freeBlocks()
+	}
+}
+
+func (b *body) freeBlocks() {
+	for ; b.blocks > 0; b.blocks-- {
 		b.room.Leave(b.holder)
 	}
 }
 
-func (b *body) keeping() bool { return b.forRetry || b.forMirror }
+func (b *body) keeping() bool { return b.forRetry || b.forMirror || b.ahead }
 
-// fill reads one chunk.
+// fill reads one chunk, and goes on to the next while reading ahead.
 func (b *body) fill() {
 	n, err := b.source.Read(b.chunk)
 	if b.left -= int64(n); b.left == 0 && err == nil {
@@ -142,6 +167,7 @@ func (b *body) fill() {
 		if size <= maxKeptBody && b.room.Enter(b.holder) {
 			b.blocks++
 		} else {
+			b.ahead = false
 			b.keep(false, false)
 		}
 	}
@@ -160,7 +186,11 @@ func (b *body) fill() {
 		}
 		b.mu.Lock()
 	}
-	b.reading = false
+	b.ahead = b.ahead && err == nil
+	b.reading = b.ahead
+	if b.reading {
+		go b.fill()
+	}
 	b.changed.Broadcast()
 	b.mu.Unlock()
 }
@@ -178,6 +208,7 @@ func (r *bodyReader) Read(p []byte) (int, error) {
 	defer r.mu.Unlock()
 	for !r.closed {
 		switch unread := r.held[r.offset-r.dropped:]; {
+		case r.reading && r.err != nil: // atEnd is running
 		case len(unread) > 0:
 			n := copy(p, unread)
 			r.offset += n
@@ -191,6 +222,7 @@ func (r *bodyReader) Read(p []byte) (int, error) {
 		default:
 			if !r.keeping() {
 				r.held, r.dropped = nil, r.offset
+				r.freeBlocks()
 			}
 			r.reading = true
 			go r.fill()

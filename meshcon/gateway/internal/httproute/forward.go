@@ -24,7 +24,12 @@ func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
 	if out.Body != nil {
 		t.body = newBody(out, x.kept, x.holder, f.Retry.Retries > 0, len(mirrors) > 0)
 	}
-	x.mirror(mirrors, out, t.body)
+	copied := x.mirror(mirrors, out, t.body)
+	// Timeouts and mirrors start at the end of the request. To read a body that the caller holds back would ask for it.
+	var ahead bool
+	if (f.Timeout > 0 || f.Retry.PerTry > 0 || copied != nil) && out.Header.Get("Expect") == "" {
+		ahead = t.body.readAhead()
+	}
 
 	ctx := out.Context()
 	if f.Timeout > 0 {
@@ -36,10 +41,16 @@ func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
 	}
 	resp, failure := x.tryAndRetry(ctx, out)
 	t.body.settle(false)
-	if failure != nil {
-		return nil, failure
+	if failure == nil {
+		return resp, nil
 	}
-	return resp, nil
+	if ahead && copied != nil {
+		select {
+		case <-copied:
+		case <-time.After(mirrorWait):
+		}
+	}
+	return nil, failure
 }
 
 func (x *exchange) answered(resp *http.Response) {

@@ -30,6 +30,8 @@ const (
 	maxFailovers = 4
 	// mirrorTimeout bounds a mirrored request whose route has no timeout.
 	mirrorTimeout = 30 * time.Second
+	// mirrorWait is how long a request that has failed waits for the rest of its body, which its mirror needs.
+	mirrorWait = 250 * time.Millisecond
 	// continueWait is how long a backend may take to ask for a body that the caller has held back.
 	continueWait = time.Second
 )

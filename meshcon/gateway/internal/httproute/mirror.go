@@ -20,16 +20,19 @@ func drawMirrors(f *rules.Forward, req *http.Request) (drawn []rules.Mirror) {
 	return drawn
 }
 
-// mirror sends the copies once the caller has sent all of the request. They never delay or fail the request itself.
-func (x *exchange) mirror(mirrors []rules.Mirror, req *http.Request, b *body) {
+// mirror sends the copies once the caller has sent all of the request. They never delay a backend's answer, or fail the request.
+// The channel is closed when they are on their way, and is nil if there are none.
+func (x *exchange) mirror(mirrors []rules.Mirror, req *http.Request, b *body) <-chan struct{} {
 	if len(mirrors) == 0 {
-		return
+		return nil
 	}
+	copied := make(chan struct{})
 	c, timeout, header := x.caller, cmp.Or(x.route.Forward.Timeout, mirrorTimeout), req.Header.Clone()
 	header.Del("Expect")
 	template := req.WithContext(c.ctx)
 	template.Header = header
 	b.whenRead(func() {
+		defer close(copied)
 		content, kept := b.whole()
 		for _, m := range mirrors {
 			if !kept || !c.holdBlocks(1+len(content)/blockSize) {
@@ -46,6 +49,7 @@ func (x *exchange) mirror(mirrors []rules.Mirror, req *http.Request, b *body) {
 			}()
 		}
 	})
+	return copied
 }
 
 // sendCopy makes one attempt, and drops the answer.
