@@ -226,11 +226,3 @@ func (c *Conn) write(frames *buffer.Buffer, direct bool) error {
 	}
 	return c.batch.flush()
 }
-
-// Stalled reports whether the peer's window for the whole connection has no room for a frame,
-// as when a few streams that it does not read have filled it.
-func (c *Conn) Stalled() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.out.window < protocolFrameSize
-}

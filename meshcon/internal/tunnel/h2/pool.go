@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/mtls"
@@ -60,6 +61,20 @@ type pooled struct {
 	key      PoolKey
 	lastCall time.Time // when it must take no more
 	busy     time.Time // when it was last seen with a call; guarded by the pool's lock
+	// writes counts those under way. A relay waits for its stream's own window before it writes, so a write
+	// lasts only while the whole connection has no room, as when a few streams that the peer does not read have filled it.
+	writes atomic.Int32
+}
+
+type pooledStream struct {
+	stream
+	conn *pooled
+}
+
+func (s pooledStream) Write(p []byte) (int, error) {
+	s.conn.writes.Add(1)
+	defer s.conn.writes.Add(-1)
+	return s.stream.Write(p)
 }
 
 // NewPool returns an empty one.
@@ -85,10 +100,11 @@ func (p *Pool) Open(ctx context.Context, key PoolKey, secure *tls.Conn, authorit
 	if err != nil {
 		return nil, err
 	}
-	if !p.add(&pooled{Conn: conn, key: key, lastCall: expires.Add(-expiryMargin), busy: time.Now()}) {
+	c := &pooled{Conn: conn, key: key, lastCall: expires.Add(-expiryMargin), busy: time.Now()}
+	if !p.add(c) {
 		closeAfter(opened, conn)
 	}
-	return stream{opened}, nil
+	return pooledStream{stream{opened}, c}, nil
 }
 
 // Reuse is [OpenHBONE] on a pooled connection. It returns [ErrNotPooled] if there is none, or if
@@ -110,7 +126,7 @@ func (p *Pool) Reuse(ctx context.Context, key PoolKey, authority string) (tunnel
 		}
 	}
 	if err == nil {
-		return stream{opened}, nil
+		return pooledStream{stream{opened}, c}, nil
 	}
 	opened.Reset()
 	// A stream that the peer never looked at also counts as a 503. Only a denial is surely the peer's
@@ -143,7 +159,7 @@ func (p *Pool) start(key PoolKey, authority string) (*pooled, *hbone.Stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.byKey[key] {
-		if now.After(c.lastCall) || c.Streams() >= maxPooledStreams || c.Stalled() {
+		if now.After(c.lastCall) || c.Streams() >= maxPooledStreams || c.writes.Load() > 0 {
 			continue
 		}
 		if opened, err := c.Open(hbone.Request{Authority: authority}); err == nil {
