@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -75,11 +76,19 @@ func (i *Istio) ensureEntryService(ctx context.Context, want plan.EntryService, 
 		return wrap(err, "creating the entry Service", want.Namespace, name)
 	case err != nil || want.InShape(discovery.TrimService(svc)):
 		return wrap(err, "reading the entry Service", want.Namespace, name)
+	case !ourEntryService(svc, want.Workload.Key):
+		return wrap(errForeignEntry, "creating the entry Service", want.Namespace, name)
 	default:
 		want.Shape(svc)
 		_, err = services.Update(ctx, svc, metav1.UpdateOptions{FieldManager: kube.FieldManager})
 		return wrap(err, "updating the entry Service", want.Namespace, name)
 	}
+}
+
+// ourEntryService reports whether a Service is the one that we made for a workload's entry.
+// One that has neither our labels nor an owner is known by who wrote it.
+func ourEntryService(svc *corev1.Service, workload discovery.Key) bool {
+	return discovery.TrimService(svc).EntryFor == workload || discovery.OwnerOf(svc).Name == "" && kube.Written(svc, kube.FieldManager)
 }
 
 func (i *Istio) deleteEntryService(ctx context.Context, svc *discovery.Service) error {

@@ -77,9 +77,9 @@ func (i *Istio) Register(ctx context.Context, key discovery.Key, w *discovery.Wo
 	switch {
 	case errors.Is(err, catalog.ErrNoCRDs):
 		seen.Problem = unavailable(catalog.ErrNoCRDs)
-	case errors.Is(err, errForeignEntry) || kube.Rejected(errEntry) || kube.Rejected(errWanted) && services.Former == nil:
+	case refused(errEntry) || refused(errWanted) && services.Former == nil:
 		seen.Problem = &plan.Problem{Reason: v1alpha1.ReasonEntryRejected, Message: err.Error() + ": mend that, and it is tried again"}
-	case kube.Rejected(errWanted) && (seen.Mesh == nil || seen.Mesh.Status == metav1.ConditionTrue):
+	case refused(errWanted) && (seen.Mesh == nil || seen.Mesh.Status == metav1.ConditionTrue):
 		seen.Mesh = &metav1.Condition{
 			Type: v1alpha1.ConditionMesh, Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonEntryRejected,
 			Message: fmt.Sprintf("%v: mend that, and it is tried again. Until then Service %s serves in its place", errWanted, services.Former.Key),
@@ -87,6 +87,9 @@ func (i *Istio) Register(ctx context.Context, key discovery.Key, w *discovery.Wo
 	}
 	return err
 }
+
+// refused reports whether a write will fail until someone mends its cause.
+func refused(err error) bool { return errors.Is(err, errForeignEntry) || kube.Rejected(err) }
 
 // awaitsService reports whether all that is wrong is that the Service is not there. The entry Service is kept meanwhile.
 func awaitsService(p *plan.Problem) bool {
