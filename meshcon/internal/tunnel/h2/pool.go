@@ -12,6 +12,7 @@ import (
 
 	"github.com/meshcon/meshcon/meshcon/internal/mtls"
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
+	"github.com/meshcon/meshcon/meshcon/internal/retry"
 	"github.com/meshcon/meshcon/meshcon/internal/tunnel"
 	"github.com/meshcon/meshcon/pkg/hbone"
 )
@@ -28,6 +29,9 @@ const (
 	// the peer, and leaves the connection unless that is answered within pingTimeout.
 	quickAnswer = 250 * time.Millisecond
 	pingTimeout = time.Second
+	// Most writes end at once. So a call that finds one on every connection looks again, this often and this far apart, before it makes its own.
+	writeChecks        = 10
+	writeCheckInterval = 5 * time.Millisecond
 )
 
 // ErrNotPooled means that a call needs a new connection.
@@ -111,7 +115,11 @@ func (p *Pool) Open(ctx context.Context, key PoolKey, secure *tls.Conn, authorit
 // the call failed in a way that the connection may be to blame for. No byte of a call is sent
 // before its answer, so making it again repeats nothing.
 func (p *Pool) Reuse(ctx context.Context, key PoolKey, authority string) (tunnel.Stream, error) {
-	c, opened := p.start(key, authority)
+	c, opened, writing := p.start(key, authority)
+	for checks := 0; writing && checks < writeChecks; checks++ {
+		retry.Sleep(ctx, writeCheckInterval)
+		c, opened, writing = p.start(key, authority)
+	}
 	if c == nil {
 		return nil, ErrNotPooled
 	}
@@ -154,20 +162,25 @@ func (c *pooled) retiring() bool {
 }
 
 // start opens a stream on the oldest connection that has room, so that the others fall idle.
-func (p *Pool) start(key PoolKey, authority string) (*pooled, *hbone.Stream) {
+// If there is none, it reports whether it passed over one for a write under way.
+func (p *Pool) start(key PoolKey, authority string) (_ *pooled, _ *hbone.Stream, writing bool) {
 	now := time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.byKey[key] {
-		if now.After(c.lastCall) || c.Streams() >= maxPooledStreams || c.writes.Load() > 0 {
+		if now.After(c.lastCall) || c.Streams() >= maxPooledStreams {
+			continue
+		}
+		if c.writes.Load() > 0 {
+			writing = true
 			continue
 		}
 		if opened, err := c.Open(hbone.Request{Authority: authority}); err == nil {
 			c.busy = now
-			return c, opened
+			return c, opened, false
 		}
 	}
-	return nil, nil
+	return nil, nil, writing
 }
 
 // add reports whether the pool has taken the connection over.

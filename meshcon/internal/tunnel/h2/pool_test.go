@@ -303,3 +303,14 @@ func TestANewCallAvoidsAConnectionWhoseWindowIsFull(t *testing.T) {
 		unread.Reset()
 	})
 }
+
+func TestAWriteThatEndsSoonCostsNoNewConnection(t *testing.T) {
+	testPool(t, func(g *poolRig) {
+		g.call().Close()
+		writes := &g.pool.byKey[g.key][0].writes
+		writes.Add(1)
+		time.AfterFunc(2*writeCheckInterval, func() { writes.Add(-1) })
+		g.call().Close()
+		g.expect(1, 1)
+	})
+}
