@@ -10,6 +10,9 @@ type backlog struct {
 	size       int // the capacity of its chunks
 }
 
+// Chunks for small writes grow with the backlog, up to maxChunk, so that a busy stream seldom needs a new one.
+const maxChunk = 16 << 10
+
 // link adds a chunk, which the backlog then owns.
 func (q *backlog) link(chunk *buffer.Buffer) {
 	if q.tail == nil {
@@ -31,7 +34,7 @@ func (q *backlog) add(p []byte) {
 		p = p[n:]
 	}
 	if len(p) > 0 {
-		q.link(buffer.Get(len(p)).Append(p))
+		q.link(buffer.Get(max(len(p), min(q.size, maxChunk))).Append(p))
 	}
 }
 

@@ -27,12 +27,13 @@ type Bundle struct {
 	account *account
 	born    time.Time // times are kept as durations since then
 
-	mu       sync.Mutex // guards what follows, and every Tunnel and stream of the bundle
-	tunnels  []*Tunnel  // those that have not been lost, oldest first
-	streams  map[uint64]*stream
-	nextID   uint64
-	retrying bool // a timer will call rescue
-	reviewed time.Duration
+	mu        sync.Mutex // guards what follows, and every Tunnel and stream of the bundle
+	tunnels   []*Tunnel  // those that have not been lost, oldest first
+	streams   map[uint64]*stream
+	nextID    uint64
+	retrying  bool          // a timer will call rescue
+	bulkUntil time.Duration // more transfers are likely to follow one that has ended, until then
+	reviewed  time.Duration
 }
 
 // New returns a bundle with no tunnel. Its owner must call Close.

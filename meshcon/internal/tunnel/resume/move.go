@@ -201,7 +201,7 @@ func (s *stream) attach(t *Tunnel, next carrier, own, peer offsets) {
 	}
 	old := s.leg
 	s.leg = &leg{carrier: next, tunnel: t, position: max(own.received, peer.kept)}
-	old.tunnel.legs--
+	old.tunnel.dropLeg()
 	t.legs++
 	s.endDetachment(next)
 	old.Reset()

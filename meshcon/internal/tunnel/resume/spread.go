@@ -21,7 +21,7 @@ type traffic struct {
 func (c *traffic) count(t *Tunnel, n int) {
 	if n >= bulkPiece {
 		c.bulk.Add(int64(n))
-		t.bulkAt.Store(int64(t.b.now() + bulkFor))
+		t.bulkUntil.Store(int64(t.b.now() + bulkFor))
 	} else if n > 0 && !c.small.Load() {
 		c.small.Store(true)
 	}

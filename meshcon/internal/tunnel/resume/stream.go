@@ -251,7 +251,7 @@ func (s *stream) leave() {
 	b := s.b
 	s.plain = true
 	delete(b.streams, s.id)
-	s.leg.tunnel.legs--
+	s.leg.tunnel.dropLeg()
 	if s.linger != nil {
 		s.linger.Stop()
 		b.account.linger(-1)

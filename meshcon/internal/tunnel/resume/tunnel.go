@@ -1,8 +1,8 @@
 package resume
 
 import (
-	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -17,8 +17,8 @@ import (
 // A Tunnel is a session in a bundle. The TCP connections that it opens outlive it.
 type Tunnel struct {
 	tunnel.Session
-	b      *Bundle
-	bulkAt atomic.Int64 // until when it counts as carrying bulk
+	b         *Bundle
+	bulkUntil atomic.Int64 // until when it counts as carrying bulk
 
 	// The bundle's lock guards the rest.
 	notes     notes
@@ -130,31 +130,42 @@ func (t *Tunnel) hold() time.Duration {
 }
 
 // quietest returns the tunnel for a new stream: the one that was asked, unless the bundle carries bulk.
-// The stream may turn out to be bulk or small, and either does best on a tunnel that has little else.
+//
+// The stream may turn out to be bulk, so an empty tunnel is best. Next is the one that has the most small
+// calls and no bulk, since those share their system calls. Last is the one with the fewest streams.
 func (b *Bundle) quietest(asked *Tunnel) *Tunnel {
 	if len(b.tunnels) < 2 {
 		return asked
 	}
-	now, best, anyBulk := b.now(), asked, false
+	now, best := b.now(), asked
+	if now >= b.bulkUntil && !slices.ContainsFunc(b.tunnels, func(t *Tunnel) bool { return t.carriesBulk(now) }) {
+		return asked
+	}
 	cost := func(t *Tunnel) int {
-		if t.legs > 0 && t.carriesBulk(now) {
-			return t.legs + 2*tunnel.MaxStreams
+		switch {
+		case t.legs == 0:
+			return math.MinInt
+		case !t.carriesBulk(now):
+			return -t.legs
 		}
 		return t.legs
 	}
 	for _, t := range b.tunnels {
-		anyBulk = anyBulk || t.carriesBulk(now)
-		if cmp.Less(cost(t), cost(best)) && !t.retired && !t.unfit() {
+		if cost(t) < cost(best) && !t.retired && !t.unfit() {
 			best = t
 		}
-	}
-	if !anyBulk {
-		return asked
 	}
 	return best
 }
 
-func (t *Tunnel) carriesBulk(now time.Duration) bool { return now < time.Duration(t.bulkAt.Load()) }
+// dropLeg counts a stream that has left. If it was the last, the bulk that the tunnel carried has gone with it.
+func (t *Tunnel) dropLeg() {
+	if t.legs--; t.legs == 0 {
+		t.b.bulkUntil = max(t.b.bulkUntil, time.Duration(t.bulkUntil.Swap(0)))
+	}
+}
+
+func (t *Tunnel) carriesBulk(now time.Duration) bool { return now < time.Duration(t.bulkUntil.Load()) }
 
 func field(name string, n uint64) hbone.Field {
 	return hbone.Field{Name: name, Value: strconv.FormatUint(n, 10)}
