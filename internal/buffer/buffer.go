@@ -12,13 +12,16 @@ const (
 	maxShift = 20
 )
 
-var pools [maxShift - minShift + 1]sync.Pool
+type pools [maxShift - minShift + 1]sync.Pool
+
+var ordinary, scratch pools
 
 // A Buffer belongs to whoever got it, until Release.
 type Buffer struct {
 	B []byte
 	// Next lets the owner chain buffers without allocating.
 	Next *Buffer
+	from *pools
 }
 
 func class(size int) int {
@@ -26,14 +29,19 @@ func class(size int) int {
 }
 
 // Get returns an empty buffer with room for at least size bytes.
-func Get(size int) *Buffer {
+func Get(size int) *Buffer { return ordinary.get(size) }
+
+// Scratch is Get for a buffer that is released within moments. Those are pooled apart, and so stay in the processor's cache.
+func Scratch(size int) *Buffer { return scratch.get(size) }
+
+func (p *pools) get(size int) *Buffer {
 	c := class(size)
-	if c < len(pools) {
-		if b, ok := pools[c].Get().(*Buffer); ok {
+	if c < len(p) {
+		if b, ok := p[c].Get().(*Buffer); ok {
 			return b
 		}
 	}
-	return &Buffer{B: make([]byte, 0, 1<<(c+minShift))}
+	return &Buffer{B: make([]byte, 0, 1<<(c+minShift)), from: p}
 }
 
 // Release gives b back. It does nothing to a nil buffer.
@@ -41,9 +49,9 @@ func (b *Buffer) Release() {
 	if b == nil {
 		return
 	}
-	if c := class(cap(b.B)); c < len(pools) {
+	if c := class(cap(b.B)); c < len(b.from) {
 		b.B, b.Next = b.B[:0], nil
-		pools[c].Put(b)
+		b.from[c].Put(b)
 	}
 }
 
@@ -63,7 +71,7 @@ func (b *Buffer) Grow(n int) *Buffer {
 	if cap(b.B)-len(b.B) >= n {
 		return b
 	}
-	bigger := Get(len(b.B) + n)
+	bigger := b.from.get(len(b.B) + n)
 	bigger.B = append(bigger.B, b.B...)
 	b.Release()
 	return bigger

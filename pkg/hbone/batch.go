@@ -81,7 +81,11 @@ func (b *batchConn) Write(p []byte) (int, error) {
 func (b *batchConn) hold(size int) {
 	b.writeMu.Lock()
 	defer b.writeMu.Unlock()
-	b.held = b.held.Grow(size + size/64 + 64)
+	size += size/64 + 64
+	if b.held == nil {
+		b.held = buffer.Scratch(size)
+	}
+	b.held = b.held.Grow(size)
 }
 
 // tryFlush sends what the kernel takes at once, and reports whether that was everything.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -128,7 +127,7 @@ func (r *receiver) checkQueue() error {
 }
 
 func (r *receiver) readData(h http2.FrameHeader) error {
-	b := buffer.Get(int(h.Length))
+	b := buffer.Scratch(int(h.Length))
 	defer b.Release()
 	p := b.B[:h.Length]
 	if _, err := io.ReadFull(r, p); err != nil {
@@ -177,8 +176,7 @@ func (r *receiver) onData(h http2.FrameHeader, p []byte) error {
 	case size > s.window.open:
 		return flowError("DATA beyond the stream's window")
 	}
-	// A stream to port 0 carries no connection, but its two ends' own bookkeeping, which comes with every bulk transfer.
-	if len(p) > 0 && size <= smallWrite && !s.window.grown() && !strings.HasSuffix(s.request.Authority, ":0") {
+	if len(p) > 0 && size <= smallWrite && !s.window.grown() && !s.bookkeeping() {
 		r.crowdedUntil, r.crowdedBy = time.Duration(r.heard.Load())+crowdedFor, s.id
 	}
 	s.window.open -= size

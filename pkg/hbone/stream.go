@@ -3,6 +3,7 @@ package hbone
 import (
 	"context"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -59,6 +60,11 @@ func (c *Conn) addStream(id uint32, req Request) *Stream {
 	}
 	return s
 }
+
+// bookkeeping reports whether the stream is to port 0, and so carries no connection, but its two ends' own messages.
+// Those come with every bulk transfer, so they do not shrink its window. They wait for their own window, and never
+// for the queue, so that a Sink can write them.
+func (s *Stream) bookkeeping() bool { return strings.HasSuffix(s.request.Authority, ":0") }
 
 func (c *Conn) count(id uint32) *int {
 	if c.ours(id) {

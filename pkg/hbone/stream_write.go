@@ -95,7 +95,7 @@ func (s *Stream) awaitRoom(want int) (int, error) {
 				s.leaveLine()
 				s.c.nextTurn()
 			}
-		case first && o.hasRoom(), want <= smallWrite && o.window > 0 && o.queue.Len() < sendQueueSmall:
+		case first && o.hasRoom(), want <= smallWrite && o.window > 0 && (o.queue.Len() < sendQueueSmall || s.bookkeeping()):
 			return min(want, s.sendWindow, o.window, maxFrameSize), nil
 		case !s.inLine:
 			s.inLine = true

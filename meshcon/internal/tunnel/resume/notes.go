@@ -42,10 +42,12 @@ func (n note) appendTo(b []byte) []byte {
 
 // notes are those that a tunnel has yet to send. No goroutine waits for them, since most tunnels are idle.
 type notes struct {
-	stream carrier // nil at a replica until the agent has opened it
-	queue  []note
-	due    []*stream // those with bytes to confirm
-	timer  *time.Timer
+	stream  carrier // nil at a replica until the agent has opened it
+	queue   []note
+	due     []*stream // those with bytes to confirm
+	timer   *time.Timer
+	scratch [noteSize]byte
+	room    int // how much more can be written without waiting for the peer
 	// armed says that the timer runs or that its function does, and urgent that it must not wait for ackDelay.
 	armed, urgent, sending bool
 }
@@ -112,7 +114,7 @@ func (t *Tunnel) flush() {
 	t.b.mu.Lock()
 	defer t.b.mu.Unlock()
 	n := &t.notes
-	if n.sending || t.lost {
+	if n.armed = false; n.sending || t.lost {
 		return
 	}
 	out := make([]byte, 0, noteSize*(len(n.queue)+len(n.due)))
@@ -122,10 +124,29 @@ func (t *Tunnel) flush() {
 	for _, queued := range n.queue {
 		out = queued.appendTo(out)
 	}
-	n.queue, n.due, n.armed, n.urgent, n.sending = nil, nil, false, false, true
+	n.queue, n.due, n.urgent, n.sending = nil, nil, false, true
 	t.b.mu.Unlock()
 	_, _ = n.stream.Write(out) // this fails only as the tunnel ends, and a new leg starts by saying the same
+	room := n.stream.AwaitRoom()
 	t.b.mu.Lock()
+	n.room, n.sending = room, false
+	t.schedule(false)
+}
+
+// confirmNow is an urgent confirm that writes the note itself, if that cannot make it wait: it may run on the goroutine
+// that reads the tunnel. Waking another for each note cost a bulk transfer a tenth of its speed. It unlocks the bundle meanwhile.
+func (s *stream) confirmNow() {
+	t := s.leg.tunnel
+	n := &t.notes
+	if n.sending || n.room < noteSize || t.lost {
+		s.confirm(true)
+		return
+	}
+	n.room, n.sending = n.room-noteSize, true
+	out := note{noteAck, s.id, s.received.Load()}.appendTo(n.scratch[:0])
+	s.b.mu.Unlock()
+	_, _ = n.stream.Write(out) // as in flush
+	s.b.mu.Lock()
 	n.sending = false
 	t.schedule(false)
 }

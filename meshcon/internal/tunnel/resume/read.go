@@ -88,13 +88,16 @@ func (s *stream) took(l *leg, n int) {
 	s.traffic.count(l.tunnel, n)
 	s.unconfirmed += n
 	urgent := s.unconfirmed >= ackBytes || s.unconfirmed >= hurriedAckBytes && s.hurried.Load()
+	if !urgent && s.due.Load() {
+		return
+	}
+	s.b.mu.Lock()
+	defer s.b.mu.Unlock()
 	if urgent {
 		s.unconfirmed = 0
-	}
-	if urgent || !s.due.Load() {
-		s.b.mu.Lock()
-		defer s.b.mu.Unlock()
-		s.confirm(urgent)
+		s.confirmNow()
+	} else {
+		s.confirm(false)
 	}
 }
 
