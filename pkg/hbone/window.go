@@ -25,7 +25,10 @@ func (w *window) grown() bool { return w.size > minWindow }
 func (w *window) take(n int) bool {
 	w.owed += n
 	w.taken += n
-	return w.owed >= min(w.size/4, maxOwed)
+	if w.size >= maxOwed { // half of so large a window keeps the peer busy, and each frame wakes it
+		return w.owed >= min(w.size/2, maxOwed)
+	}
+	return w.owed >= w.size/4
 }
 
 // update resizes the window and returns the credit to send, which is 0 if it shrank by all it owed.

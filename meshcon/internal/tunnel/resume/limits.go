@@ -22,7 +22,7 @@ const (
 const (
 	// Bytes are confirmed after ackDelay, so that one note serves many streams, or at once when they add up to ackBytes.
 	ackDelay = 50 * time.Millisecond
-	ackBytes = 1 << 20
+	ackBytes = 2 << 20
 	// hurriedAckBytes takes the place of ackBytes once the sender has said that it is short of room.
 	hurriedAckBytes = minBacklog / 4
 	// minBacklog is what a stream may keep however short of room the others are.
