@@ -26,8 +26,8 @@ const (
 	// maxInFlight lets a slow API server set the pace. With only a limit on their rate, a crowd's reviews would
 	// pile up there, time out and be repeated, and starve the writes that publish the crowd.
 	maxInFlight = 16
-	// maxSlotWait leaves a review half of its time.
-	maxSlotWait = reviewTimeout / 2
+	// maxSlotWait comes before reviewTimeout.
+	maxSlotWait = time.Second
 	// reviewLife is how long an answer is reused.
 	reviewLife = 10 * time.Second
 	// maxAnswers bounds the answers that are remembered.
@@ -88,14 +88,15 @@ func (r *reviewer) ask(ctx context.Context, id *serviceAccount) (*refusal.Error,
 	if time.Now().After(id.expires) && !r.writable() {
 		return nil, fmt.Errorf("%w: the API server takes no writes", ErrUnreachable)
 	}
-	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
-	defer cancel()
 	select {
 	case r.inFlight <- struct{}{}:
 		defer func() { <-r.inFlight }()
 	case <-time.After(maxSlotWait):
 		return nil, fmt.Errorf("%w: the API server has yet to answer %d other TokenReviews", ErrUnreachable, maxInFlight)
 	}
+	// The wait for a slot is not taken from this, or with a slow server no review in a queue would ever finish.
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
 	review, err := r.client.Create(ctx, &authenticationv1.TokenReview{
 		Spec: authenticationv1.TokenReviewSpec{Token: id.token, Audiences: []string{r.audience}},
 	}, metav1.CreateOptions{})

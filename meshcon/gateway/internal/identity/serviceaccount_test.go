@@ -131,6 +131,20 @@ func TestReviewsDoNotPileUpAtASlowAPIServer(t *testing.T) {
 	}
 }
 
+func TestAReviewThatWaitedForASlotStillHasItsWholeTime(t *testing.T) {
+	api := apiServer{stall: make(chan struct{})}
+	s := api.verifier(t)
+	id := verify(t, s, sign(api.key, "k1"))
+	for range maxInFlight {
+		s.reviews.inFlight <- struct{}{}
+	}
+	time.AfterFunc(maxSlotWait*3/4, func() { <-s.reviews.inFlight })
+	time.AfterFunc(reviewTimeout+maxSlotWait/8, func() { close(api.stall) })
+	if err := id.Review(t.Context()); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestATokenForgedUnderAKnownKeyCostsNoRequest(t *testing.T) {
 	var api apiServer
 	s := api.verifier(t)
