@@ -87,6 +87,25 @@ func TestAReplicaThatIsCutOffKeepsOnlyAServicesLastPath(t *testing.T) {
 	}
 }
 
+func TestAReplicaThatIsCutOffKeepsTheLastPathToAPort(t *testing.T) {
+	test(t, func(t *testing.T, r *rig) {
+		r.apply("hello")
+		r.start()
+		for replica, ports := range map[string][]discovery.SlicePort{"a": {{Name: "http"}}, "b": {{Name: "http"}, {Name: "db"}}} {
+			r.publish(replica)
+			slice := *r.cfg.Mirror.Slice(fixture.Key("shop/" + replica))
+			slice.Ports = ports
+			r.cfg.Mirror.SetSlice(slice.Key, &slice)
+		}
+		r.locked(func() { r.cutOff = []string{"b"} })
+		r.kill("b")
+		r.settle()
+		if _, err := r.api.DiscoveryV1().EndpointSlices(namespace).Get(t.Context(), "b", metav1.GetOptions{}); err != nil {
+			t.Errorf("the only slice with the port db: %v", err)
+		}
+	})
+}
+
 func TestOnlyAChangeOfVerdictIsAnEvent(t *testing.T) {
 	test(t, func(t *testing.T, r *rig) {
 		expect := func(when string, want ...string) {

@@ -45,14 +45,21 @@ func (c *controller) withdrawn(s *discovery.Slice) bool {
 	return c.Fleet.Dead(s.Gateway) && !c.lastPath(s)
 }
 
-// lastPath reports whether a slice leads to a replica that is cut off, for a Service with no other ready endpoint.
+// lastPath reports whether a slice leads to a replica that is cut off, for a port of a Service that has no other ready endpoint.
 // Such a slice may be out of date, but without it every call would certainly fail.
 func (c *controller) lastPath(s *discovery.Slice) bool {
 	if w := c.Mirror.Workload(s.Workload); w == nil || !plan.Backs(w, s) || !c.Fleet.CutOff(s.Gateway) {
 		return false
 	}
-	return !slices.ContainsFunc(c.Mirror.SlicesOf(discovery.Key{Namespace: s.Namespace, Name: s.Service}), func(other *discovery.Slice) bool {
-		ready := slices.ContainsFunc(other.Endpoints, func(e discovery.Endpoint) bool { return e.Ready })
-		return ready && (!other.Ours || !c.Fleet.Dead(other.Gateway))
-	})
+	others := false
+	uncovered := slices.Clone(s.Ports)
+	for _, other := range c.Mirror.SlicesOf(discovery.Key{Namespace: s.Namespace, Name: s.Service}) {
+		if slices.ContainsFunc(other.Endpoints, func(e discovery.Endpoint) bool { return e.Ready }) && (!other.Ours || !c.Fleet.Dead(other.Gateway)) {
+			others = true
+			for _, served := range other.Ports {
+				uncovered = slices.DeleteFunc(uncovered, func(p discovery.SlicePort) bool { return p.Name == served.Name })
+			}
+		}
+	}
+	return !others || len(uncovered) > 0
 }

@@ -106,11 +106,37 @@ func TestOneSlowRoundIsNoVerdict(t *testing.T) {
 }
 
 func TestAReplicaThatWasCutOffIsReportedAgainWhenItEnds(t *testing.T) {
-	for _, got := range []reply{refused, unreachable, unclear} {
+	for got, wait := range map[reply]time.Duration{refused: answerLife, unreachable: answerLife, unclear: deathAfter} {
 		tl := acquainted()
 		tl.watch(time.Minute, answered, still)
-		if died, _ := tl.watch(time.Minute, got, still); died == 0 || died > answerLife+renewInterval+askInterval || tl.of(tl.now, "gw").cutOff() {
+		if died, _ := tl.watch(time.Minute, got, still); died == 0 || died > wait+renewInterval+askInterval || tl.of(tl.now, "gw").cutOff() {
 			t.Errorf("with reply %d, it ended after %v", got, died)
 		}
+	}
+}
+
+func TestAReplicaThatIsCutOffOutlastsAPause(t *testing.T) {
+	tl := acquainted()
+	tl.watch(time.Minute, answered, still)
+	if died, _ := tl.watch(10*time.Second, unclear, still); died > 0 {
+		t.Errorf("it ended after %v", died)
+	}
+}
+
+func TestAReplicaThatAnswersAgainIsOnlyCutOff(t *testing.T) {
+	for _, got := range []reply{unreachable, unclear} {
+		tl := acquainted()
+		tl.watch(time.Minute, got, still)
+		if tl.watch(10*time.Second, answered, still); !tl.of(tl.now, "gw").cutOff() {
+			t.Errorf("after reply %d, the cause is %q", got, tl.of(tl.now, "gw").cause)
+		}
+	}
+}
+
+func TestALateSliceDoesNotReviveAReplicaThatRefuses(t *testing.T) {
+	tl := acquainted()
+	tl.watch(3*time.Second, refused, still)
+	if tl.published(tl.now, "gw"); !tl.of(tl.now, "gw").dead() {
+		t.Error("it counts as alive")
 	}
 }

@@ -90,6 +90,9 @@ func (f *Fleet) leaseChanged(before, after *discovery.Replica) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		p := f.pulses.of(time.Now(), after.Gateway)
+		if p.refuses() && p.version == after.ResourceVersion { // the verdict has already seen this renewal
+			return
+		}
 		*p = pulse{version: after.ResourceVersion, since: time.Now(), renewed: after.Renewed, judgedEnd: p.judgedEnd, contact: p.contact}
 	}
 }

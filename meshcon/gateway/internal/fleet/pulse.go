@@ -50,6 +50,10 @@ type pulse struct {
 
 func (p *pulse) dead() bool { return p.cause != "" || p.podGone }
 
+// refuses reports whether it was taken for dead because its address refuses connections, and still does.
+// What the mirror then shows of it was written before it died.
+func (p *pulse) refuses() bool { return p.cause == causeRefused && p.contact.last == refused }
+
 // cutOff reports whether it counts as dead only because it cannot reach the API server.
 func (p *pulse) cutOff() bool { return p.cause == causeCutOff && !p.podGone }
 
@@ -107,6 +111,9 @@ func (p *pulse) overtook(now time.Time, s sighting) bool {
 
 func (p *pulse) judge(now time.Time, s sighting) {
 	switch still := now.Sub(p.since); {
+	// It answers again, and cannot publish, so what it has published must be kept while it is the last path.
+	case (p.cause == causeStillLease || p.cause == causeUnreachable) && s.version != "" && p.contact.last == answered && p.contact.heard:
+		p.cause = causeCutOff
 	case p.cause != "" && p.cause != causeCutOff:
 	case p.overtook(now, s):
 	// Both times are from the clock of the replica's node. A process that started
@@ -117,6 +124,8 @@ func (p *pulse) judge(now time.Time, s sighting) {
 		p.cause = causeEnded
 	case still >= deathAfter && s.version != "" && p.contact.answering(now):
 		p.cause = causeCutOff
+	case p.cause == causeCutOff && s.version != "" && p.contact.last == unclear && p.contact.silence(now) < deathAfter:
+		// It may only be starved, and gets as long as any other replica would.
 	case still >= deathAfter:
 		p.cause = causeStillLease
 	}
@@ -126,7 +135,7 @@ func (p *pulse) judge(now time.Time, s sighting) {
 // stood still. One that regains the API server can publish seconds before its next renewal. If it
 // stayed dead until then, it and the leader would create and delete its slices as fast as they could.
 func (ps *pulses) published(now time.Time, name string) {
-	if p := ps.byName[name]; p != nil && p.cause != "" && p.cause != causeEnded {
+	if p := ps.byName[name]; p != nil && p.cause != "" && p.cause != causeEnded && !p.refuses() {
 		p.since, p.cause = now, ""
 	}
 }
