@@ -53,7 +53,8 @@ func (p *Pool) bundleUp(l *link, secret string) (err error) {
 		return nil
 	}
 	if b == nil {
-		b = &bundle{Bundle: resume.New(resume.Config{Keeper: p.keeper, Agent: true}), replica: l.replica, secret: secret}
+		b = &bundle{replica: l.replica, secret: secret}
+		b.Bundle = resume.New(resume.Config{Keeper: p.keeper, Agent: true, Busy: func() { wake.Nudge(p.busy) }})
 		p.bundles[l.replica] = b
 	}
 	b.usedAt = time.Now()

@@ -82,7 +82,8 @@ type Pool struct {
 	keeper  *resume.Keeper
 	dialers []*dialer // those that take any replica
 	logged  once.Causes
-	changed wake.Signal // notified by every update
+	busy    chan struct{} // a bundle has got its first stream
+	changed wake.Signal   // notified by every update
 
 	// life is Run's context. A tunnel may outlive the dialer that made it, but not this.
 	life    context.Context
@@ -102,7 +103,7 @@ type Pool struct {
 
 // New returns a pool that dials nothing until Run.
 func New(cfg Config) *Pool {
-	p := &Pool{cfg: cfg, budget: hbone.NewBudget(receiveBudget), bundles: map[string]*bundle{}}
+	p := &Pool{cfg: cfg, budget: hbone.NewBudget(receiveBudget), bundles: map[string]*bundle{}, busy: make(chan struct{}, 1)}
 	p.keeper = resume.NewKeeper(p.budget, receiveBudget)
 	for _, gateway := range cfg.Gateways {
 		p.dialers = append(p.dialers, p.newDialer(gateway, nil))
@@ -118,13 +119,17 @@ func (p *Pool) Run(ctx context.Context) {
 	}
 	timer := time.NewTimer(reviewInterval)
 	defer timer.Stop()
-	for ctx.Err() == nil {
+	for busy := p.busy; ctx.Err() == nil; { // nil while the reviews are frequent
 		select {
+		case <-busy:
+			busy = nil
+			timer.Reset(resume.ReviewInterval)
 		case <-timer.C:
 			next := reviewInterval
+			busy = p.busy
 			p.update(func() {
 				if p.tend() {
-					next = resume.ReviewInterval
+					next, busy = resume.ReviewInterval, nil
 				}
 			})
 			timer.Reset(next)

@@ -15,6 +15,8 @@ type Config struct {
 	Owner string
 	// Agent is set at the agent's end.
 	Agent bool
+	// Busy, if set, is called when a stream comes and there was none. It must not block, nor call the bundle.
+	Busy func()
 	// Idle, if set, is called when the last tunnel or the last stream has gone, and none of the other is left.
 	// It runs on a goroutine of its own, so another tunnel may have been added by then.
 	Idle func()
@@ -27,13 +29,12 @@ type Bundle struct {
 	account *account
 	born    time.Time // times are kept as durations since then
 
-	mu        sync.Mutex // guards what follows, and every Tunnel and stream of the bundle
-	tunnels   []*Tunnel  // those that have not been lost, oldest first
-	streams   map[uint64]*stream
-	nextID    uint64
-	retrying  bool          // a timer will call rescue
-	bulkUntil time.Duration // more transfers are likely to follow one that has ended, until then
-	reviewed  time.Duration
+	mu       sync.Mutex // guards what follows, and every Tunnel and stream of the bundle
+	tunnels  []*Tunnel  // those that have not been lost, oldest first
+	streams  map[uint64]*stream
+	nextID   uint64
+	retrying bool // a timer will call rescue
+	reviewed time.Duration
 }
 
 // New returns a bundle with no tunnel. Its owner must call Close.

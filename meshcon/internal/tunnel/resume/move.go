@@ -200,6 +200,9 @@ func (s *stream) attach(t *Tunnel, next carrier, own, peer offsets) {
 		s.b.account.resumed.Add(1)
 	}
 	old := s.leg
+	if s.request == nil {
+		s.request = new(old.Request())
+	}
 	s.leg = &leg{carrier: next, tunnel: t, position: max(own.received, peer.kept)}
 	old.tunnel.dropLeg()
 	t.legs++

@@ -148,6 +148,7 @@ func (s *stream) confirmNow() {
 	_, _ = n.stream.Write(out) // as in flush
 	s.b.mu.Lock()
 	n.sending = false
+	n.armed = n.armed && !n.urgent // an urgent note that came meanwhile must not wait for the timer
 	t.schedule(false)
 }
 

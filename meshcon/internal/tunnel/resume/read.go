@@ -162,7 +162,7 @@ func (s *stream) SetReadDeadline(t time.Time) error {
 	if s.closed {
 		return nil
 	}
-	s.readDeadline = t
+	s.readDeadline = s.b.deadlineAt(t)
 	s.changed.Broadcast()
 	return s.leg.SetReadDeadline(t)
 }

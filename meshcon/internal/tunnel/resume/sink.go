@@ -133,7 +133,7 @@ func (s *stream) listen() {
 	case s.closed:
 		s.discard()
 	case s.sink.Sink == nil:
-		_ = s.leg.SetReadDeadline(s.readDeadline)
+		_ = s.leg.SetReadDeadline(s.b.timeOf(s.readDeadline))
 		s.skipRepeated()
 	case !s.reading && !s.sink.fed && !s.sink.failed:
 		s.feed()

@@ -33,11 +33,10 @@ type leg struct {
 	caughtUp bool
 }
 
-// A stream is a connection that outlives its legs.
+// A stream is a connection that outlives its legs. Every idle connection has one, so it is kept small.
 type stream struct {
-	b       *Bundle
-	id      uint64
-	request tunnel.Request
+	b  *Bundle
+	id uint64
 
 	writeMu     sync.Mutex // keeps one Write's bytes together, and is taken before the bundle's lock
 	unconfirmed int        // what was read since the last urgent confirmation; the reader's own
@@ -50,39 +49,58 @@ type stream struct {
 	// The bundle's lock guards the rest.
 	changed  sync.Cond
 	leg      *leg
-	legs     uint64      // the number of the newest leg that was opened or accepted
-	detached *detachment // set while a new leg is sought
-
-	accepted bool
-	// plain says that the stream has left the bundle, and will end with its leg.
-	plain  bool
-	closed bool  // by its owner
-	err    error // the failure that the owner is told of
+	legs     uint64          // the number of the newest leg that was opened or accepted
+	request  *tunnel.Request // the first leg's, once that has gone
+	detached *detachment     // set while a new leg is sought
+	err      error           // the failure that the owner is told of
 
 	backlog backlog
 	acked   uint64
-	writing bool // someone is writing to a leg, or reading the backlog for that
-	sentEnd bool
-	asked   bool // a noteHurry was sent
 	linger  *time.Timer
-
-	reading bool // someone is reading a leg
-	gotEnd  bool
 	sink    sink
 
-	readDeadline, writeDeadline time.Time
+	readDeadline, writeDeadline deadline
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+
+	accepted bool
+	// plain says that the stream has left the bundle, and will end with its leg.
+	plain           bool
+	closed          bool // by its owner
+	reading         bool // someone is reading a leg
+	writing         bool // someone is writing to a leg, or reading the backlog for that
+	sentEnd, gotEnd bool
+	asked           bool // a noteHurry was sent
+}
+
+// A deadline is a time since the bundle was born, or zero for none.
+type deadline time.Duration
+
+func (b *Bundle) deadlineAt(t time.Time) deadline {
+	if t.IsZero() {
+		return 0
+	}
+	return deadline(cmp.Or(t.Sub(b.born), -1))
+}
+
+func (b *Bundle) timeOf(d deadline) time.Time {
+	if d == 0 {
+		return time.Time{}
+	}
+	return b.born.Add(time.Duration(d))
 }
 
 var _ carrier = (*stream)(nil)
 
 func (b *Bundle) addStream(id uint64, t *Tunnel, first tunnel.Stream) *stream {
-	s := &stream{b: b, id: id, request: first.Request(), leg: &leg{carrier: first.(carrier), tunnel: t, caughtUp: true}}
+	s := &stream{b: b, id: id, leg: &leg{carrier: first.(carrier), tunnel: t, caughtUp: true}}
 	s.changed.L = &b.mu
 	s.plain = t.lost || t.abandoned
 	if !s.plain {
+		if len(b.streams) == 0 && b.cfg.Busy != nil {
+			b.cfg.Busy()
+		}
 		b.streams[id] = s
 		t.legs++
 	}
@@ -95,7 +113,15 @@ func (s *stream) current() *leg {
 	return s.leg
 }
 
-func (s *stream) Request() tunnel.Request       { return s.request }
+func (s *stream) Request() tunnel.Request {
+	s.b.mu.Lock()
+	defer s.b.mu.Unlock()
+	if s.request != nil {
+		return *s.request
+	}
+	return s.leg.Request()
+}
+
 func (s *stream) ResponseHeader() tunnel.Header { return s.current().ResponseHeader() }
 func (s *stream) LocalAddr() net.Addr           { return s.current().LocalAddr() }
 func (s *stream) RemoteAddr() net.Addr          { return s.current().RemoteAddr() }
@@ -277,9 +303,9 @@ func (s *stream) SetDeadline(t time.Time) error {
 }
 
 // await waits for a change, and returns false if the deadline has passed instead.
-func (s *stream) await(deadline time.Time) bool {
-	if !deadline.IsZero() {
-		left := time.Until(deadline)
+func (s *stream) await(until deadline) bool {
+	if until != 0 {
+		left := time.Until(s.b.timeOf(until))
 		if left <= 0 {
 			return false
 		}

@@ -29,7 +29,7 @@ type Tunnel struct {
 	lost      bool
 }
 
-// Open starts a stream. While the bundle carries bulk, it may choose another of its tunnels.
+// Open starts a stream. It may choose another tunnel of the bundle.
 func (t *Tunnel) Open(req tunnel.Request) (tunnel.Stream, error) {
 	if !tunnel.IsConnection(req) {
 		return t.Session.Open(req)
@@ -129,7 +129,7 @@ func (t *Tunnel) hold() time.Duration {
 	return max(LongHold+tunnel.PingInterval-silent, ShortHold)
 }
 
-// quietest returns the tunnel for a new stream: the one that was asked, unless the bundle carries bulk.
+// quietest returns the tunnel for a new stream: the one that was asked, unless the bundle has extra ones for its load.
 //
 // The stream may turn out to be bulk, so an empty tunnel is best. Next is the one that has the most small
 // calls and no bulk, since those share their system calls. Last is the one with the fewest streams.
@@ -138,9 +138,6 @@ func (b *Bundle) quietest(asked *Tunnel) *Tunnel {
 		return asked
 	}
 	now, best := b.now(), asked
-	if now >= b.bulkUntil && !slices.ContainsFunc(b.tunnels, func(t *Tunnel) bool { return t.carriesBulk(now) }) {
-		return asked
-	}
 	cost := func(t *Tunnel) int {
 		switch {
 		case t.legs == 0:
@@ -161,7 +158,7 @@ func (b *Bundle) quietest(asked *Tunnel) *Tunnel {
 // dropLeg counts a stream that has left. If it was the last, the bulk that the tunnel carried has gone with it.
 func (t *Tunnel) dropLeg() {
 	if t.legs--; t.legs == 0 {
-		t.b.bulkUntil = max(t.b.bulkUntil, time.Duration(t.bulkUntil.Swap(0)))
+		t.bulkUntil.Store(0)
 	}
 }
 

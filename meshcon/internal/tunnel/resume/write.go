@@ -174,7 +174,7 @@ func (s *stream) resend(l *leg, from uint64) {
 		return
 	}
 	l.caughtUp = true
-	_ = l.SetWriteDeadline(s.writeDeadline)
+	_ = l.SetWriteDeadline(s.b.timeOf(s.writeDeadline))
 	if s.closed {
 		_ = l.Close()
 	} else if s.sentEnd {
@@ -201,7 +201,7 @@ func (s *stream) CloseWrite() error {
 func (s *stream) SetWriteDeadline(t time.Time) error {
 	s.b.mu.Lock()
 	defer s.b.mu.Unlock()
-	s.writeDeadline = t
+	s.writeDeadline = s.b.deadlineAt(t)
 	s.changed.Broadcast()
 	if !s.leg.caughtUp { // the deadline is for the owner's writes, not for what is sent again
 		return nil
