@@ -29,12 +29,13 @@ type Bundle struct {
 	account *account
 	born    time.Time // times are kept as durations since then
 
-	mu       sync.Mutex // guards what follows, and every Tunnel and stream of the bundle
-	tunnels  []*Tunnel  // those that have not been lost, oldest first
-	streams  map[uint64]*stream
-	nextID   uint64
-	retrying bool // a timer will call rescue
-	reviewed time.Duration
+	mu        sync.Mutex // guards what follows, and every Tunnel and stream of the bundle
+	tunnels   []*Tunnel  // those that have not been lost, oldest first
+	streams   map[uint64]*stream
+	nextID    uint64
+	retrying  bool // a timer will call rescue
+	sinceBulk int  // the streams that this end has opened since the bundle last carried bulk
+	reviewed  time.Duration
 }
 
 // New returns a bundle with no tunnel. Its owner must call Close.

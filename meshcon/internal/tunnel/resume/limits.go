@@ -49,6 +49,8 @@ const (
 	// has had bulkBytes of those lately: at each review, an eighth of its earlier ones are forgotten.
 	bulkPiece = 4 << 10
 	bulkBytes = 48 << 10
+	// A stream that has so many small messages between two reviews, and no bulk, is unlikely to turn into a transfer.
+	chatty = 8
 	// bulkFor is how long new streams keep clear of a tunnel after it has carried bulk.
 	bulkFor = 2 * time.Second
 

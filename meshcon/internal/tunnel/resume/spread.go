@@ -11,19 +11,20 @@ import (
 // traffic is what a stream has carried lately, in both directions.
 type traffic struct {
 	bulk  atomic.Int64 // bytes since the last review
-	small atomic.Bool
+	small atomic.Int32 // messages since then, up to chatty
 
 	// The bundle's lock guards these.
-	score    int64
-	nextMove time.Duration
+	onlySmall bool // it is trading many small messages, and nothing else
+	score     int64
+	nextMove  time.Duration
 }
 
 func (c *traffic) count(t *Tunnel, n int) {
 	if n >= bulkPiece {
 		c.bulk.Add(int64(n))
 		t.bulkUntil.Store(int64(t.b.now() + bulkFor))
-	} else if n > 0 && !c.small.Load() {
-		c.small.Store(true)
+	} else if n > 0 && c.small.Load() < chatty {
+		c.small.Add(1)
 	}
 }
 
@@ -74,7 +75,7 @@ func (b *Bundle) measure(now time.Duration) (load Load) {
 	carried := map[*Tunnel]int64{}
 	for _, s := range b.streams {
 		c, t := &s.traffic, s.leg.tunnel
-		bulk, small := c.bulk.Swap(0), c.small.Swap(false)
+		bulk, small := c.bulk.Swap(0), c.small.Swap(0)
 		carried[t] += bulk
 		// However fast it was, a transfer that has stopped is forgotten within a few seconds.
 		c.score = min(c.score-c.score/8+bulk, 4*bulkBytes)
@@ -83,7 +84,8 @@ func (b *Bundle) measure(now time.Duration) (load Load) {
 		case c.score >= bulkBytes:
 			t.gauge.bulk = append(t.gauge.bulk, s)
 			load.Useful++
-		case small:
+		case small > 0:
+			c.onlySmall = small >= chatty && c.score < bulkPiece
 			t.gauge.small = append(t.gauge.small, s)
 		}
 	}
@@ -142,7 +144,8 @@ func (s *stream) move(to *Tunnel, now time.Duration) {
 	s.moveTo(to)
 }
 
-// spread evens out the bulk transfers. While there are small calls, it keeps one tunnel clear for them.
+// spread evens out the bulk transfers. While there are small calls, it keeps one tunnel clear for them,
+// and gathers them there, since on one tunnel they share their system calls.
 func spread(fit []*Tunnel, now time.Duration) {
 	if len(fit) < 2 {
 		return
@@ -159,12 +162,9 @@ func spread(fit []*Tunnel, now time.Duration) {
 	moves := 0
 	may := func(s *stream) bool { return moves < maxMoves && now >= s.traffic.nextMove && s.detached == nil }
 	for _, from := range fit {
-		if !from.gauge.strained {
-			continue
-		}
 		for _, s := range from.gauge.bulk {
 			to := slices.MinFunc(forBulk, lighter)
-			if from != calm && len(from.gauge.bulk) <= len(to.gauge.bulk)+1 {
+			if !from.gauge.strained || from != calm && len(from.gauge.bulk) <= len(to.gauge.bulk)+1 {
 				break
 			}
 			// One that was asked to move a moment ago may not have arrived yet, but takes up its place.
@@ -175,7 +175,7 @@ func spread(fit []*Tunnel, now time.Duration) {
 			}
 		}
 		for _, s := range from.gauge.small {
-			if from != calm && may(s) {
+			if from != calm && (from.gauge.strained || s.traffic.onlySmall) && may(s) {
 				s.move(calm, now)
 				moves++
 			}

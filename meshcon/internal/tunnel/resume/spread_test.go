@@ -83,3 +83,36 @@ func TestATransferThatNothingHoldsUpIsNoStrain(t *testing.T) {
 		}
 	})
 }
+
+func TestSmallCallsShareATunnelOnceTheBulkHasGone(t *testing.T) {
+	test(t, ample, func(t *testing.T, r *rig) {
+		w := r.connect()
+		r.connect()
+		r.connect()
+		r.review()
+		var callers []*stream
+		for range 4 {
+			caller, app := r.open(w.replica)
+			go io.Copy(app, app)
+			callers = append(callers, caller)
+		}
+		tunnels := func() int {
+			used := map[*Tunnel]bool{}
+			for _, s := range callers {
+				used[s.current().tunnel] = true
+			}
+			return len(used)
+		}
+		if tunnels() != 3 {
+			t.Fatalf("new streams, which might be bulk, took %d tunnels", tunnels())
+		}
+		for began := time.Now(); time.Since(began) < time.Second; {
+			for _, s := range callers {
+				r.passes(s, s, "ping")
+			}
+		}
+		if tunnels() != 1 {
+			t.Errorf("they use %d tunnels", tunnels())
+		}
+	})
+}

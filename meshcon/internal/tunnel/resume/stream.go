@@ -31,6 +31,7 @@ type leg struct {
 	position uint64
 	// caughtUp says that it has been given all that was ever written. The bundle's lock guards it.
 	caughtUp bool
+	unwatch  func() bool // nil unless the stream watches it
 }
 
 // A stream is a connection that outlives its legs. Every idle connection has one, so it is kept small.
@@ -172,6 +173,9 @@ func (s *stream) Close() error {
 		return nil
 	}
 	s.closed, s.sentEnd = true, true
+	if s.leg.unwatch != nil {
+		s.leg.unwatch() // which saves a goroutine for every connection
+	}
 	if s.leg.caughtUp {
 		_ = s.leg.Close()
 	} else {
@@ -209,8 +213,11 @@ func (s *stream) Context() context.Context {
 
 // watch notices a leg's failure while nobody reads or writes, for the sake of the stream's context.
 func (s *stream) watch(l *leg) {
+	if l.unwatch != nil {
+		return
+	}
 	ended := l.Context()
-	context.AfterFunc(ended, func() {
+	l.unwatch = context.AfterFunc(ended, func() {
 		s.b.mu.Lock()
 		defer s.b.mu.Unlock()
 		s.survives(l, context.Cause(ended))

@@ -131,16 +131,22 @@ func (t *Tunnel) hold() time.Duration {
 
 // quietest returns the tunnel for a new stream: the one that was asked, unless the bundle has extra ones for its load.
 //
-// The stream may turn out to be bulk, so an empty tunnel is best. Next is the one that has the most small
-// calls and no bulk, since those share their system calls. Last is the one with the fewest streams.
+// The stream may turn out to be bulk, so an empty tunnel is best, until several in a row have not. Next is
+// the one that has the most small calls and no bulk, since those share their system calls. Last is the one with the fewest streams.
 func (b *Bundle) quietest(asked *Tunnel) *Tunnel {
 	if len(b.tunnels) < 2 {
 		return asked
 	}
 	now, best := b.now(), asked
+	for _, t := range b.tunnels {
+		if t.carriesBulk(now) {
+			b.sinceBulk = 0
+		}
+	}
+	b.sinceBulk++
 	cost := func(t *Tunnel) int {
 		switch {
-		case t.legs == 0:
+		case t.legs == 0 && b.sinceBulk <= MaxTunnels:
 			return math.MinInt
 		case !t.carriesBulk(now):
 			return -t.legs
@@ -157,8 +163,8 @@ func (b *Bundle) quietest(asked *Tunnel) *Tunnel {
 
 // dropLeg counts a stream that has left. If it was the last, the bulk that the tunnel carried has gone with it.
 func (t *Tunnel) dropLeg() {
-	if t.legs--; t.legs == 0 {
-		t.bulkUntil.Store(0)
+	if t.legs--; t.legs == 0 && t.bulkUntil.Swap(0) != 0 {
+		t.b.sinceBulk = 0
 	}
 }
 
