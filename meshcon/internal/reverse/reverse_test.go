@@ -134,8 +134,8 @@ func TestAConnectionIsKeptOnlyIfTheBodyEndedCleanly(t *testing.T) {
 					go fmt.Fprint(conn, "POST /first HTTP/1.1\r\nHost: a\r\n"+c.rest)
 					answers := bufio.NewReader(conn)
 					expect := func(path string) (closing bool) {
-						conn.SetReadDeadline(time.Now().Add(time.Second))
-						resp := must(http.ReadResponse(answers, nil))
+						_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+						resp := must(http.ReadResponse(answers, nil)) //nolint:bodyclose // The connection is closed instead.
 						defer resp.Body.Close()
 						if body, err := io.ReadAll(resp.Body); string(body) != path+"\n" || err != nil {
 							t.Fatalf("got %d %q (%v), want %s", resp.StatusCode, body, err, path)
@@ -150,7 +150,7 @@ func TestAConnectionIsKeptOnlyIfTheBodyEndedCleanly(t *testing.T) {
 						expect("/next")
 						return
 					}
-					conn.SetReadDeadline(time.Now().Add(uploadGrace + time.Second))
+					_ = conn.SetReadDeadline(time.Now().Add(uploadGrace + time.Second))
 					if rest, err := io.ReadAll(answers); len(rest) > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
 						t.Errorf("then came %q (%v), want the end", rest, err)
 					}

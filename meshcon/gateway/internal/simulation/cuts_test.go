@@ -80,7 +80,8 @@ func (w *world) openLasting() (all []*lasting) {
 
 func (w *world) beat(conn net.Conn) {
 	context.AfterFunc(w.ctx, func() { relay.Reset(conn) })
-	for n := uint64(1); binary.Write(conn, binary.BigEndian, n) == nil && sleep(w.ctx, beatInterval); n++ {
+	for n := uint64(1); binary.Write(conn, binary.BigEndian, n) == nil && w.ctx.Err() == nil; n++ {
+		sleep(w.ctx, beatInterval)
 	}
 }
 

@@ -114,7 +114,7 @@ func TestTheLastBytesOfAClosedStreamOutliveACut(t *testing.T) {
 
 // A replica that drains leaves once its last bytes have arrived, however slowly the app then reads them.
 func TestWhatHasArrivedCanBeReadAfterTheHold(t *testing.T) {
-	eitherWay(t, ample, func(t *testing.T, r *rig, w *wire, opener, acceptor *stream) {
+	eitherWay(t, ample, func(t *testing.T, _ *rig, w *wire, opener, acceptor *stream) {
 		_, _ = io.WriteString(acceptor, "goodbye")
 		acceptor.Close()
 		pass(time.Second)

@@ -12,7 +12,7 @@ func TestASmallBudgetSlowsAStreamAndStillLetsItResume(t *testing.T) {
 	const budget = 2 << 20
 	eitherWay(t, budget, func(t *testing.T, r *rig, w *wire, opener, acceptor *stream) {
 		text := strings.Repeat("0123456789abcdef", 1<<20)
-		go io.WriteString(opener, text)
+		go func() { _, _ = io.WriteString(opener, text) }()
 		go func() {
 			for range 100 {
 				if time.Sleep(time.Millisecond); opener.b.account.kept.Load() > budget/2 {

@@ -16,7 +16,7 @@ func (r *rig) download(on *Tunnel) *stream {
 			}
 		}
 	}()
-	go io.Copy(io.Discard, reader)
+	go func() { _, _ = io.Copy(io.Discard, reader) }()
 	return reader
 }
 
@@ -25,7 +25,7 @@ func TestBulkIsSpreadOverTheTunnelsAndSmallCallsGetOneOfTheirOwn(t *testing.T) {
 		r.rate = 512 << 10
 		w := r.connect()
 		caller, app := r.open(w.replica)
-		go io.Copy(app, app)
+		go func() { _, _ = io.Copy(app, app) }()
 		bulk := []*stream{r.download(w.agent), r.download(w.agent), r.download(w.agent)}
 		roundTrip := func() time.Duration {
 			began := time.Now()
@@ -67,7 +67,7 @@ func TestBulkIsSpreadOverTheTunnelsAndSmallCallsGetOneOfTheirOwn(t *testing.T) {
 func TestATransferThatNothingHoldsUpIsNoStrain(t *testing.T) {
 	test(t, ample, func(t *testing.T, r *rig) {
 		reader, writer := r.open(r.connect().agent)
-		go io.Copy(io.Discard, reader)
+		go func() { _, _ = io.Copy(io.Discard, reader) }()
 		for range 20 {
 			_, _ = writer.Write(make([]byte, 32<<10))
 			pass(ReviewInterval)
@@ -93,7 +93,7 @@ func TestSmallCallsShareATunnelOnceTheBulkHasGone(t *testing.T) {
 		var callers []*stream
 		for range 4 {
 			caller, app := r.open(w.replica)
-			go io.Copy(app, app)
+			go func() { _, _ = io.Copy(app, app) }()
 			callers = append(callers, caller)
 		}
 		tunnels := func() int {

@@ -38,7 +38,7 @@ func (t *Tunnel) Open(req tunnel.Request) (tunnel.Stream, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	id, numbered := b.nextID, req
-	numbered.Header = append(req.Header[:len(req.Header):len(req.Header)], field(headerStream, id))
+	numbered.Header = append(slices.Clip(numbered.Header), field(headerStream, id))
 	on := b.quietest(t)
 	first, err := on.Session.Open(numbered)
 	if err != nil && on != t {
