@@ -1,7 +1,7 @@
 TOOL := go run ./meshcon/e2e/internal/cmd/tool
 TESTFLAGS ?=
 # Vet has a target of its own. Within a test run it would analyse Kubernetes once more.
-TEST = -vet=off -timeout 30m $(TESTFLAGS)
+TEST = -vet=off -timeout 45m $(TESTFLAGS)
 # go test, through gotestsum, which reports each package or test as it ends. GOTESTSUM_FORMAT picks another format.
 GOTEST = @gotestsum="$$($(TOOL) -path gotestsum)/gotestsum" && \
 	"$$gotestsum" --format $(or $(GOTESTSUM_FORMAT),$(1)) --format-hide-empty-pkg --

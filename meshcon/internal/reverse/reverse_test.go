@@ -135,7 +135,7 @@ func TestAConnectionIsKeptOnlyIfTheBodyEndedCleanly(t *testing.T) {
 					answers := bufio.NewReader(conn)
 					expect := func(path string) (closing bool) {
 						_ = conn.SetReadDeadline(time.Now().Add(time.Second))
-						resp := must(http.ReadResponse(answers, nil)) //nolint:bodyclose // The connection is closed instead.
+						resp := must(http.ReadResponse(answers, nil)) //nolint:bodyclose // The next line closes it, which the linter misses behind must.
 						defer resp.Body.Close()
 						if body, err := io.ReadAll(resp.Body); string(body) != path+"\n" || err != nil {
 							t.Fatalf("got %d %q (%v), want %s", resp.StatusCode, body, err, path)
