@@ -116,3 +116,16 @@ func TestSmallCallsShareATunnelOnceTheBulkHasGone(t *testing.T) {
 		}
 	})
 }
+
+func TestANewCallKeepsOffATunnelThatWasReplaced(t *testing.T) {
+	test(t, ample, func(t *testing.T, r *rig) {
+		r.connect().silent.Store(true)
+		w, began := r.connect(), time.Now()
+		for range 3 {
+			r.open(w.replica)
+		}
+		if took := time.Since(began); took > time.Second {
+			t.Errorf("the calls took %v", took)
+		}
+	})
+}

@@ -134,7 +134,9 @@ func (t *Tunnel) hold() time.Duration {
 // The stream may turn out to be bulk, so an empty tunnel is best, until several in a row have not. Next is
 // the one that has the most small calls and no bulk, since those share their system calls. Last is the one with the fewest streams.
 func (b *Bundle) quietest(asked *Tunnel) *Tunnel {
-	if len(b.tunnels) < 2 {
+	// An older tunnel may be dead though it does not show it yet: that can be why the asked one was dialled.
+	at := slices.Index(b.tunnels, asked)
+	if at < 0 || at == len(b.tunnels)-1 {
 		return asked
 	}
 	now, best := b.now(), asked
@@ -153,7 +155,7 @@ func (b *Bundle) quietest(asked *Tunnel) *Tunnel {
 		}
 		return t.legs
 	}
-	for _, t := range b.tunnels {
+	for _, t := range b.tunnels[at+1:] {
 		if cost(t) < cost(best) && !t.retired && !t.unfit() {
 			best = t
 		}
