@@ -35,7 +35,8 @@ func TestOpenConnectionsSurviveAnyScheduleOfCuts(t *testing.T) {
 func drawCuts(seed uint64) schedule {
 	s, r := drawSchedule(seed), rand.New(rand.NewPCG(seed, 2))
 	s.faults, s.survivable = nil, true
-	s.tokenDelay = min(s.tokenDelay, 100*time.Millisecond)
+	// A tunnel whose token expires is ended on purpose, and a cut can hold up the renewal of a short one.
+	s.tokenDelay, s.tokenLife = min(s.tokenDelay, 100*time.Millisecond), time.Hour
 	at := 5 * time.Second
 	for range 1 + r.IntN(3) {
 		at += upTo(r, 6*time.Second)
@@ -57,9 +58,7 @@ type lasting struct {
 func (w *world) openLasting() (all []*lasting) {
 	keep := func(name string, conn net.Conn, err error) {
 		if err != nil {
-			if w.survivable {
-				w.fail("the connection %s did not open: %v", name, err)
-			}
+			w.fail("the connection %s did not open: %v", name, err)
 			return
 		}
 		c := &lasting{name: name}
@@ -96,9 +95,7 @@ func (w *world) listen(c *lasting, conn net.Conn) {
 			w.fail("the connection %s ended cleanly", c.name)
 			return
 		case err != nil:
-			if w.survivable {
-				w.fail("at %v the connection %s was reset: %v", time.Since(w.began), c.name, err)
-			}
+			w.fail("at %v the connection %s was reset: %v", time.Since(w.began), c.name, err)
 			return
 		case got != want:
 			w.fail("the connection %s brought %d, want %d", c.name, got, want)
@@ -112,9 +109,6 @@ func (w *world) listen(c *lasting, conn net.Conn) {
 func (w *world) checkLasting() {
 	w.sleepUntil(4 * time.Second)
 	all := w.openLasting()
-	if !w.survivable {
-		return
-	}
 	if w.drains {
 		r := w.claimReplica(0)
 		r.admission.Drain()

@@ -1,7 +1,7 @@
 // Package simulation holds a test, and no product code. It runs the agent's real pool against
 // replicas made of the real admission and roster, over a simulated network and clock and without TLS.
 // Each seed draws a schedule of faults. Once they stop, the workload must recover in the promised time.
-// Connections stay open throughout. They must never bring a wrong byte, and must survive a schedule that only cuts the path.
+// Other schedules only cut the path, under open connections, which must survive with every byte right.
 //
 //	go test ./meshcon/gateway/internal/simulation -schedules 10000
 //	go test ./meshcon/gateway/internal/simulation -seed 4711 -schedules 1 -count 50 -v

@@ -174,7 +174,9 @@ func (w *world) start() (readyAt, quietAt time.Duration) {
 	}
 	w.startAgent()
 	w.wg.Go(w.keepCalling)
-	w.wg.Go(w.checkLasting)
+	if w.survivable {
+		w.wg.Go(w.checkLasting)
+	}
 	for _, f := range w.faults {
 		w.wg.Go(func() {
 			w.sleepUntil(f.at)
