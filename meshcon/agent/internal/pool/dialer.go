@@ -17,7 +17,7 @@ type dialer struct {
 	pool    *Pool
 	gateway Gateway
 	bundle  *bundle      // the one that it dials for, or nil if any replica will do
-	misses  atomic.Int32 // the dials in a row that reached a replica which has a tunnel
+	misses  atomic.Int32 // the dials since the last tunnel that reached a replica which has one
 	// pinned says that the address is a replica's own. Whoever gave it chose that replica, so no other is asked for.
 	pinned      atomic.Bool
 	hurry       chan struct{} // a tunnel was lost: forget the backoff
@@ -72,7 +72,9 @@ func (d *dialer) run(ctx context.Context) {
 				d.misses.Add(1)
 				plan.spare(time.Now(), d.pool.othersExist())
 			} else {
-				d.misses.Store(0)
+				if err == nil {
+					d.misses.Store(0)
+				}
 				plan.ended(time.Now(), err)
 			}
 		case <-timer.C:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/meshcon/meshcon/meshcon/internal/refusal"
@@ -59,6 +60,11 @@ func (d *dialer) aim() (aim tunnel.Aim, rescue bool) {
 	}
 	// Without a bundle, the tunnel's connections would end with the replica in between.
 	if covered := p.covered(); d.misses.Load() >= maxMisses && !d.pinned.Load() && len(p.bundles) > 0 && len(covered) < min(p.cfg.Size, p.replicas) {
+		for _, l := range p.links {
+			if l.moving && !slices.Contains(covered, l.replica) { // it would only refuse
+				covered = append(covered, l.replica)
+			}
+		}
 		return tunnel.AnyBut(covered), false
 	}
 	return nil, false

@@ -121,6 +121,7 @@ func (b balancer) Secure(_ context.Context, raw net.Conn, aim tunnel.Aim) (net.C
 		go d.to.admission.Handle(d.replica)
 	} else {
 		all := slices.Concat(b.replicas, b.hidden)
+		b.picks.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		i := slices.IndexFunc(all, func(r *replica) bool { return aim.Takes(r.name) })
 		if i < 0 {
 			return nil, &net.OpError{Op: "remote error", Err: tls.AlertError(tunnel.NoSuchReplicaAlert[len(tunnel.NoSuchReplicaAlert)-1])}
