@@ -75,6 +75,10 @@ func (c connection) forget() {
 	for _, s := range []*socket{c.agent, c.replica} {
 		s.mu.Lock()
 		s.silenced = true
+		// What still waits to be sent again is lost too, and all that stands behind it.
+		if i := slices.IndexFunc(s.inbox, func(p packet) bool { return time.Until(p.arrives) > s.peer.out.delay }); i >= 0 {
+			s.inbox = s.inbox[:i]
+		}
 		s.mu.Unlock()
 	}
 }

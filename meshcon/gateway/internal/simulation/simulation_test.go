@@ -139,7 +139,12 @@ func run(t *testing.T, s schedule) {
 		w := &world{schedule: s, ctx: ctx, began: time.Now(), picks: rand.New(rand.NewPCG(s.seed, 1))}
 		w.log = slog.New(slog.NewTextHandler(w, nil))
 		readyAt, quietAt := w.start()
-		w.check(readyAt, quietAt)
+		if s.survivable {
+			w.checkLasting()
+			w.sleepUntil(quietAt + secondTunnelWithin) // a connection may still be reset late
+		} else {
+			w.check(readyAt, quietAt)
+		}
 
 		w.report.Lock()
 		if len(w.failures) > 0 {
@@ -174,9 +179,6 @@ func (w *world) start() (readyAt, quietAt time.Duration) {
 	}
 	w.startAgent()
 	w.wg.Go(w.keepCalling)
-	if w.survivable {
-		w.wg.Go(w.checkLasting)
-	}
 	for _, f := range w.faults {
 		w.wg.Go(func() {
 			w.sleepUntil(f.at)
